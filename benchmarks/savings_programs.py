@@ -6,6 +6,7 @@ Each function builds the program and returns its step, which takes the step's nu
 import gc
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,13 @@ DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
 ROWS, WIDTH = (16384, 2048) if ON_GPU else (64, 32)
 BACKEND = "inductor" if ON_GPU else "eager"
 HOST_WORK_SECONDS = 0.01
+
+
+class Case(NamedTuple):
+    name: str
+    kind: str
+    program: Callable[[bool], Step]
+    about: str = ""  # of several findings of the kind, only those whose title has this text are followed
 
 
 def random(*sizes: int) -> Tensor:
@@ -45,14 +53,18 @@ def after(first: Callable[[], object], step: Step) -> Step:
     return lambda number: (first(), step(number))
 
 
+def graphed(step: Step) -> Step:
+    if not ON_GPU:
+        return step
+    step(0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step(0)
+    return lambda _: (graph.replay(), step)  # the graph does not keep the step's tensors alive
+
+
 def launch_bound(mended: bool) -> Step:
     model, x = mlp(64, layers=100).requires_grad_(False), random(8, 64)
-    model(x)
-    if not (mended and ON_GPU):
-        return lambda _: model(x)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        model(x)
-    return lambda _: (graph.replay(), model, x)  # the graph does not keep its tensors alive
+    return graphed(lambda _: model(x)) if mended else lambda _: model(x)
 
 
 def host_stall(mended: bool) -> Step:
@@ -178,3 +190,4 @@ PROGRAMS = [
     exposed_transfers, fuse, unfused_attention, layout_copies, precision, below_roofline, recompute, compilation,
     graph_break,
 ]  # fmt: skip
+CASES = [Case(program.__name__, program.__name__, program) for program in PROGRAMS]

@@ -1,7 +1,8 @@
-"""Record two training steps of a small transformer, the way that `tl` likes a trace best.
+"""Record five training steps of a small transformer, the way that `tl` likes a trace best.
 
     python examples/record.py transformer.json.gz
     tl analyze transformer.json.gz
+    python examples/record.py fused.json.gz --fused
 
 It runs on a GPU if there is one, and otherwise on the CPU:
 
@@ -15,7 +16,8 @@ pass computes both gradients of each. So the GEMM FLOPs of one step are
 
     3 * 2 * batch * tokens * (layers * (4 * width**2 + 2 * width * hidden) + width * vocabulary)
 
-The RMS norm is written out, as many models do, which leaves something to fuse. The recorded steps are 2 and 3.
+Attention and the RMS norm are written out, as in many models. `--fused` uses PyTorch's own attention instead.
+The recorded steps are 3 to 7.
 """
 
 import argparse
@@ -31,7 +33,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.profiler import profile, schedule
 
-WAIT, WARM_UP, RECORDED = 1, 1, 2
+WAIT, WARM_UP, RECORDED = 1, 2, 5
 FOLDERS = re.compile(r"\A(?:[A-Za-z]:)?/.*/(?=[^/]+\(\d+\): )")
 
 
@@ -61,24 +63,29 @@ class RMSNorm(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, fused: bool) -> None:
         super().__init__()
-        self.heads = sizes.heads
+        self.heads, self.fused = sizes.heads, fused
+        self.register_buffer("future", torch.ones(sizes.tokens, sizes.tokens, dtype=torch.bool).triu(1))
         self.qkv = nn.Linear(sizes.width, 3 * sizes.width)
         self.out = nn.Linear(sizes.width, sizes.width)
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        if self.fused:
+            mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        else:
+            scores = q @ k.transpose(-1, -2) * q.shape[-1] ** -0.5
+            mixed = scores.masked_fill(self.future, -torch.inf).softmax(-1) @ v
         result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return result
 
 
 class Block(nn.Module):
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, fused: bool) -> None:
         super().__init__()
         self.attention_norm, self.mlp_norm = RMSNorm(sizes.width), RMSNorm(sizes.width)
-        self.attention = Attention(sizes)
+        self.attention = Attention(sizes, fused)
         self.mlp = nn.Sequential(nn.Linear(sizes.width, sizes.hidden), nn.GELU(), nn.Linear(sizes.hidden, sizes.width))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -88,20 +95,20 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Sequential):
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, fused: bool = True) -> None:
         super().__init__(
             nn.Embedding(sizes.vocabulary, sizes.width),
-            *(Block(sizes) for _ in range(sizes.layers)),
+            *(Block(sizes, fused) for _ in range(sizes.layers)),
             RMSNorm(sizes.width),
             nn.Linear(sizes.width, sizes.vocabulary, bias=False),
         )
 
 
-def record(path: Path) -> None:
+def record(path: Path, fused: bool) -> None:
     on_gpu = torch.cuda.is_available()
     sizes, device, dtype = (ON_GPU, "cuda", torch.bfloat16) if on_gpu else (ON_CPU, "cpu", torch.float32)
     torch.manual_seed(0)
-    model = Transformer(sizes).to(device, dtype)
+    model = Transformer(sizes, fused).to(device, dtype)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     text = torch.randint(sizes.vocabulary, (sizes.batch, sizes.tokens + 1), device=device)
     tokens, targets = text[:, :-1].contiguous(), text[:, 1:].flatten()
@@ -137,6 +144,8 @@ def save(profiler: profile, path: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Record two training steps of a small transformer.")
+    parser = argparse.ArgumentParser(description="Record five training steps of a small transformer.")
     parser.add_argument("output", type=Path, help="the trace to write, as .json or .json.gz")
-    record(parser.parse_args().output)
+    parser.add_argument("--fused", action="store_true", help="use scaled_dot_product_attention")
+    options = parser.parse_args()
+    record(options.output, options.fused)
