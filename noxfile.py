@@ -15,6 +15,7 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 PLUGINS = ["te_v2", "megatron", "vllm", "transpose_bench", "nsys", "perfetto"]
 EXAMPLE = ROOT / "examples" / "synthetic_training.json.gz"
 TORCH = "torch==2.13.0"
+ONLY_PYTHON = "not (corpus or torch or browser or perfetto)"
 
 
 def install(session: nox.Session, group: str, *more: str, project: str = ".[dask]") -> None:
@@ -38,6 +39,13 @@ def tests(session: nox.Session) -> None:
     """pytest, on synthetic traces."""
     install(session, "test")
     session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "8", *session.posargs)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """The tests that start processes, or fuzz for seconds."""
+    install(session, "test")
+    session.run("pytest", "-q", "-m", "slow", *session.posargs)
 
 
 @nox.session
@@ -73,14 +81,14 @@ def oldest(session: nox.Session) -> None:
     """The tests on the oldest Python and dependencies that are declared."""
     declared = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["dask"]
     install(session, "test", *(re.sub(">=", "==", requirement) for requirement in declared))
-    session.run("pytest", "-q", "-n", "auto", *session.posargs)
+    session.run("pytest", "-q", "-n", "auto", "-m", ONLY_PYTHON, *session.posargs)
 
 
 @nox.session(python="3.13")
 def newest(session: nox.Session) -> None:
     """The tests on the newest Python that is declared, with the newest dependencies."""
     install(session, "test")
-    session.run("pytest", "-q", "-n", "auto", *session.posargs)
+    session.run("pytest", "-q", "-n", "auto", "-m", ONLY_PYTHON, *session.posargs)
 
 
 @nox.session

@@ -14,11 +14,15 @@ from tracelens_core.testing import TraceBuilder
 FP32, FP8, FP4, INT32, INT64 = "float", "c10::Float8_e4m3fn", "c10::Float4_e2m1fn_x2", "int", "long int"
 
 
-def ops_table(trace):
-    """Without the findings and the other tables, which take most of an analysis's time."""
+def attributed(trace, plugins=()):
+    """Without the findings and the tables, which take most of an analysis's time."""
     with TemporaryDirectory() as folder:
-        pipeline = Pipeline(Options(plugins=()))
-        return ops.table(pipeline.attribute(pipeline.read(Source(trace.save(Path(folder, "synthetic.json")))))).frame
+        pipeline = Pipeline(Options(plugins=plugins))
+        return pipeline.attribute(pipeline.read(Source(trace.save(Path(folder, "synthetic.json")))))
+
+
+def ops_table(trace, plugins=()):
+    return ops.table(attributed(trace, plugins)).frame
 
 
 def rows_of(trace):

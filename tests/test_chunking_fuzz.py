@@ -87,6 +87,7 @@ JUNK = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.integers(0, 3), JUNK), min_size=1, max_size=6))
 def test_damage_gives_a_report_that_adds_up_or_a_refusal(tmp_path_factory, edits):
@@ -103,6 +104,7 @@ def test_damage_gives_a_report_that_adds_up_or_a_refusal(tmp_path_factory, edits
 LONG_RUN = small_run(range(1, 21))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("indent", [None, 1])
 @settings(max_examples=60)
 @given(st.floats(0.05, 0.9), st.integers(1, 8) | st.integers(1, 600), st.sampled_from([b"\0", b"\xff"]), SIZES)

@@ -49,6 +49,7 @@ def test_help_imports_nothing_heavy():
     assert {"numpy", "pandas", "pydantic", "matplotlib", "torch"}.isdisjoint(modules)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_a_closed_pipe_ends_quietly(options):
     reading, writing = os.pipe()

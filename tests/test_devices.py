@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from model_costs import attributed
 from support import mm, notice, one
 
 from tracelens_core.builtin.gpus import add_gpus
@@ -56,7 +57,7 @@ def test_identifies_the_device_or_admits_that_it_cannot(recorded, expected):
 
 def identified(recorded):
     mm(trace := TraceBuilder(recorded))
-    gpu = trace.analyze().subject.gpu
+    gpu = attributed(trace).gpu
     return gpu and gpu.name
 
 

@@ -103,6 +103,7 @@ def test_workbook_within_excels_limits(trace, tmp_path, monkeypatch):
     assert {"x" * 31, "x" * 29 + " 2", "summary 2"} <= set(book.sheetnames)
 
 
+@pytest.mark.slow
 def test_the_page_stays_small_and_says_what_it_left_out(trace, tmp_path):
     for number in range(1500):
         with trace.step(number), trace.module(f"{'<' * 200}_{number}"):

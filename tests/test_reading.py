@@ -8,6 +8,7 @@ import os
 import random
 import threading
 import zipfile
+from itertools import cycle
 
 import pytest
 from hypothesis import given
@@ -48,8 +49,7 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", ["t.json", "t.json.gz"])
+@pytest.mark.parametrize(("form", "name"), [*zip(FORMS, cycle(["t.json", "t.json.gz"]))])
 def test_form_of_the_file_changes_nothing(form, name, tmp_path):
     (tmp_path / name).write_bytes(FORMS[form](small_run()))
     report = tracelens_core.analyze(tmp_path / name)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 def test_a_new_plugin_installs_is_found_and_passes_its_test(tl, tmp_path):
     """The environment is fresh, and borrows only the dependencies. `nox -s installed` borrows nothing."""
     assert tl("plugins", "new", "my-ops", "--directory", tmp_path).status == 0

@@ -39,6 +39,7 @@ def test_a_worker_killed_while_it_sends_its_result_is_reported():
         start(lambda: [bytes(5_000_000), Fatal()])()
 
 
+@pytest.mark.slow
 def test_threads_that_each_have_workers_do_not_deadlock(monkeypatch, tmp_path):
     monkeypatch.setattr(reader, "_WORTH_WORKERS_BYTES", 1)
     path = tmp_path / "t.json.gz"
@@ -48,6 +49,7 @@ def test_threads_that_each_have_workers_do_not_deadlock(monkeypatch, tmp_path):
         assert [one(report, "timeline")["compute_us"] for report in reports] == [240] * 4
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_runs_once_and_a_workers_print_stays_out_of_its_output(job, extension):
     plugin = extension("@hookimpl\ndef post_process_tree(tree):\n    print('from a worker')")
     (script := job.parent / "script.py").write_text(
@@ -58,11 +60,13 @@ def test_a_script_without_a_main_guard_runs_once_and_a_workers_print_stays_out_o
     assert (done.stdout, done.stderr.count("from a worker")) == ("2\n", 2)
 
 
+@pytest.mark.slow
 def test_a_plugins_print_stays_out_of_the_json(job, extension, tl):
     plugin = extension("@hookimpl\ndef post_process_tree(tree):\n    print('noise')")
     assert tl("analyze", job, "--json", "--extension-file", plugin).json["subject"]["kind"] == "job"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_ends_busy_workers_and_leaves_no_file(number, status, job, extension, tmp_path):
     began, scratch = tmp_path / "began", tmp_path / "scratch"

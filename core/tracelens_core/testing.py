@@ -136,9 +136,9 @@ class TraceBuilder:
         """The host waits for all streams."""
         self.runtime(name, round(max(self.now, *self._stream_free.values(), 0) - self.now + 1, 3))
 
-    def save(self, path: Path) -> Path:
-        path.write_text(json.dumps(self.metadata | {"traceEvents": self.events}))
-        return path
+    def save(self, path: str | Path) -> Path:
+        Path(path).write_text(json.dumps(self.metadata | {"traceEvents": self.events}))
+        return Path(path)
 
     def load(self, **options: Any) -> Tree:
         """Takes the options of `tracelens_core.load`."""

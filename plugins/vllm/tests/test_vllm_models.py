@@ -1,6 +1,7 @@
 """Models against arithmetic, and attention against counting its mask. All traces are synthetic."""
 
 import pytest
+from model_costs import ops_table
 
 from tracelens_core.testing import TraceBuilder, tensor
 
@@ -93,7 +94,7 @@ def test_flops_and_bytes(name):
     with trace.annotation("step[DECODE bs=16]"), trace.op(name, *inputs):
         trace.kernel("some_kernel")
 
-    row = trace.analyze(plugins=["vllm"]).tables["ops"].iloc[0]
+    row = ops_table(trace, plugins=("vllm",)).iloc[0]
 
     assert (row["flops"], row["bytes"]) == expected
 
