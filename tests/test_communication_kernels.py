@@ -4,7 +4,8 @@ import pytest
 
 from tracelens_core.testing import TraceBuilder
 from tracelens_core.toolkit import kernels
-from tracelens_core.toolkit.communication import collective_of_kernel, is_communication
+from tracelens_core.toolkit.communication import collective_of_kernel
+from tracelens_core.toolkit.kernels import is_communication
 
 COMMUNICATION = {
     "all_reduce": [

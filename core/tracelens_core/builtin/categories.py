@@ -4,7 +4,7 @@ import re
 
 from tracelens_core import Op, hookimpl
 from tracelens_core.builtin.models import BY_CATEGORY
-from tracelens_core.toolkit.communication import is_communication
+from tracelens_core.toolkit.kernels import is_communication
 from tracelens_core.toolkit.rules import first_match, name_rules
 from tracelens_core.toolkit.text import short_kernel_name
 

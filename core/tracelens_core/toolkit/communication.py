@@ -84,8 +84,10 @@ _LONGEST_NAME = 2000
 
 
 @lru_cache(maxsize=4096)
-def is_communication(name: str) -> bool:
-    return _find(name) is not None
+def library_of_kernel(name: str) -> str | None:
+    """The communication library that it is from: `any` if only its name's words tell, and None for other work."""
+    found = _find(name)
+    return found.library if found else None
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from tracelens_core.schema.dtypes import dtype_name
-from tracelens_core.toolkit.communication import is_communication as is_communication
+from tracelens_core.toolkit.communication import library_of_kernel
 
 _HOST_TRANSFER = re.compile(r"HtoD|DtoH|HtoH|PtoP|HtoA|AtoH|\b[HMD]2[HM]\b|\b[HM]2D\b|HOST_TO_|_TO_HOST")
 _LAYOUT_CHANGE = re.compile(
@@ -22,6 +22,11 @@ _FP8 = re.compile(r"(?<!u)e4m3|e5m2|nvjet_(?:sm\d+_)?[qr]{2}|Cijk_\w+_B[a-z]+_(?
 _NO_MATRIX_UNIT = re.compile(r"sgemm|_simt_|scudnn|ffma|dgrad_engine|wgrad_alg|conv_depthwise|naive_conv")
 _TEMPLATE_DTYPE = re.compile(r"[<,] ?(c10::(?:BFloat16|Half|Float8_\w+)|float|double|long|int|bool)(?= ?[,>])")
 _OPAQUE_SIZE = re.compile(r"OpaqueType(?:<|ILj)(\d+)")
+
+
+def is_communication(name: str) -> bool:
+    """Whether it exchanges data with other GPUs, or waits for them."""
+    return library_of_kernel(name) is not None
 
 
 def is_host_transfer(name: str) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from tracelens_core.attribute.lending.eager import EagerKernel, EagerStep
 from tracelens_core.attribute.lending.graphs import ReplayedGraph
 from tracelens_core.toolkit.alignment import Launched, pair_by_name
-from tracelens_core.toolkit.communication import is_communication
+from tracelens_core.toolkit.kernels import is_communication
 
 # Any two programs share some library kernels. A stretch is the graph's program only if this much of both is paired.
 _LEAST_SHARE_OF_TIME = 0.5

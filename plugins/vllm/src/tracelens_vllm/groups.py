@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core import Analysis, Kind
-from tracelens_core.toolkit.communication import is_communication
+from tracelens_core.toolkit.kernels import is_communication
 from tracelens_core.toolkit.rules import first_match, name_rules
 from tracelens_core.toolkit.text import short_kernel_name
 

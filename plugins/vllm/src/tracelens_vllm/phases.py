@@ -11,7 +11,7 @@ from typing import Literal
 
 import pandas as pd
 
-from tracelens_core.toolkit.communication import is_communication
+from tracelens_core.toolkit.kernels import is_communication
 from tracelens_vllm.markers import Batch, Phase
 
 GraphMode = Literal["none", "piecewise", "full"]
