@@ -103,7 +103,7 @@ def test_transposes_with_their_cause_and_bandwidth(trace):
     assert (rows(report, "transposes")[0]["gb_per_s"], one(report, "copies")["kind"]) == (500, "cast")
 
 
-def test_idle_causes(trace):
+def test_each_gap_is_put_down_to_its_cause(trace):
     def pause(us):
         trace.now += us
 

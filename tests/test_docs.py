@@ -13,7 +13,7 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def test_the_tutorial(tmp_path, monkeypatch):
+def test_the_tutorials_plugin_passes_its_own_test(tmp_path, monkeypatch):
     *plugin, test = python_blocks("writing-a-plugin.md")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_ops.py").write_text("\n".join(plugin))

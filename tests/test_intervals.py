@@ -72,7 +72,7 @@ def test_last_at_least(values, wanted):
 
 
 @given(st.lists(st.tuples(st.integers(1, 2), st.integers(0, 60)), min_size=1, max_size=150))
-def test_nearest_marked(nodes):
+def test_the_nearest_marked_ancestor_is_what_climbing_finds(nodes):
     parent = [max(i - back, -1) for i, (back, _) in enumerate(nodes)]
     marked = [luck == 60 for _, luck in nodes]
 

@@ -100,7 +100,7 @@ def test_a_trace_without_memory_events_is_told_how_to_record_them(tl, tmp_path):
         ([".", "--step", "1"], "s.pickle: --step needs a trace"),
     ],
 )
-def test_wrong_usage(tl, tmp_path, monkeypatch, arguments, reason):
+def test_wrong_usage_is_refused_with_its_reason(tl, tmp_path, monkeypatch, arguments, reason):
     monkeypatch.chdir(tmp_path)
     Snapshot().save(tmp_path / "s.pickle")
     assert tl("memory", *arguments).is_refusal(reason)

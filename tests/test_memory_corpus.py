@@ -16,7 +16,7 @@ from tracelens_core.builtin.memory.comparing import compare
         ("norm_layers_mi300", 665_600, 8_154_624, 44, ("aten::mse_loss", 1_573_888), 8_388_608),
     ],
 )
-def test_traces(corpus, name, start, peak, blocks, largest, reserved):
+def test_a_real_trace_has_the_reference_peak(corpus, name, start, peak, blocks, largest, reserved):
     report = memory_of(corpus / f"eager/{name}.json.gz")
     top = rows(report, "memory")[0]
     assert (top["start_bytes"], top["peak_bytes"], top["reserved_bytes"]) == (start, peak, reserved)
@@ -49,7 +49,7 @@ def test_the_peak_at_batch_512_is_predicted_from_128_and_256(corpus):
         ("state_only_2023", None, 11_840_159_744, 460, None, "pytorch_backend.py", 11_840_159_744),
     ],
 )
-def test_snapshots(tl, corpus, name, start, peak, blocks, pass_name, part, its_bytes):
+def test_a_real_snapshot_has_the_reference_peak(tl, corpus, name, start, peak, blocks, pass_name, part, its_bytes):
     document = tl("memory", corpus / f"memory/{name}.pickle", "--json").json
     (top,), holders = document["tables"]["memory"], document["tables"]["memory_peak"]
     assert (top["start_bytes"], top["peak_bytes"], top["pass"]) == (start, peak, pass_name)

@@ -120,7 +120,7 @@ def test_the_limit_of_devices_is_itself_allowed(monkeypatch):
     assert held(report_of(riddled(1))) == {MODEL: 11 * MIB - 100}
 
 
-def test_old_layouts():
+def test_a_snapshot_of_an_older_pytorch_is_read():
     block = {"size": 1024, "state": "active_allocated", "history": [{"addr": 0, "real_size": 1000, "frames": FORWARD}]}
     segments = [{"device": 3, "address": 0, "total_size": 1536, "blocks": [block, {"size": 512, "state": "active"}]}]
     assert held(report_of(segments), device="cuda:3") == {MODEL: 1000, "no stack recorded": 512}

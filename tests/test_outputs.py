@@ -56,7 +56,7 @@ def test_names_stay_text_in_every_file(hostile, tmp_path, tl):
     assert [row["name"] for row in json.loads((tmp_path / "r.json").read_text())["tables"]["ops"]] == HOSTILE
 
 
-def test_workbook(path, tmp_path, tl):
+def test_the_workbook_has_a_summary_filters_and_numbers(path, tmp_path, tl):
     tl("analyze", path, "-o", tmp_path / "r.xlsx")
     book = openpyxl.load_workbook(tmp_path / "r.xlsx")
     sheet = book["categories"]

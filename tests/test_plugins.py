@@ -126,7 +126,7 @@ def test_settings_reach_their_plugin_and_its_prints_stay_out_of_the_results(exte
         ("ext", "PLUGIN.OPTION=VALUE"),
     ],
 )
-def test_bad_settings(setting, named, extension, path, tl):
+def test_a_bad_setting_is_refused_by_name(setting, named, extension, path, tl):
     assert tl("analyze", path, "--extension-file", extension(SETTINGS), "--set", setting).is_refusal(named)
 
 

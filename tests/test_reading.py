@@ -202,7 +202,7 @@ def test_what_is_no_trace_is_named(content, named, tmp_path, tl):
     assert tl("analyze", path).is_refusal(str(path), named)
 
 
-def test_missing_file(tl):
+def test_a_missing_file_is_named(tl):
     assert tl("analyze", "nowhere.json").is_refusal("nowhere.json", "no such file")
 
 

@@ -43,7 +43,7 @@ def test_other_formats_are_left_to_their_readers(reader, trace):
 
 
 @pytest.mark.parametrize("name", ["rocprofv3/llama_prefill_kernel_trace.csv.gz", "rocprofv3/mi325x_kernel_trace.csv"])
-def test_real_samples(reader, corpus, name):
+def test_real_csv_files_give_the_oracles_times(reader, corpus, name):
     (expected,) = json.loads((corpus / "expected_other_formats.json").read_text())[name].values()
     tables = analyze(corpus / name, extension_files=[reader]).tables
     assert tables["kernels"]["count"].sum() == expected["kernels"]

@@ -73,7 +73,7 @@ def test_a_kernel_without_an_op_goes_by_its_name(kernel, category, trace):
         (8, ["long int", "long", "long long", "__int64", "Long", "unsigned __int64", "double", "c10::complex<float>"]),
     ],
 )
-def test_dtype_spellings(size, spellings):
+def test_each_spelling_of_a_dtype_has_its_size(size, spellings):
     assert [DTYPE_BYTES[dtype_name(spelling)] for spelling in spellings] == [size] * len(spellings)
 
 

@@ -26,7 +26,7 @@ from tracelens_nsys.kernel_names import respelt
         ("void k<&A::operator <, (int)1>(T1)", "void k<&A::operator <, 1>(T1)"),
     ],
 )
-def test_spelling(recorded, expected):
+def test_a_kernel_is_spelt_as_pytorch_spells_it(recorded, expected):
     assert respelt(recorded) == expected
 
 

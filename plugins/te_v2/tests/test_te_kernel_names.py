@@ -30,7 +30,7 @@ from tracelens_te_v2.kernels import Purpose, purpose_of
         ("void gemv2T_kernel_val<int, int, __nv_bfloat16, __nv_bfloat16, float, 128>()", None, "bf16", None),
     ],
 )
-def test_gemm_names(name, layout, operands, output):
+def test_a_gemms_name_gives_its_layout_and_dtypes(name, layout, operands, output):
     assert parse_gemm(name)[:3] == (layout, operands, output)
 
 

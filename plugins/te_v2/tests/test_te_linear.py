@@ -48,7 +48,7 @@ def test_each_gemm_gets_its_sizes_flops_and_bytes(trace):
         pytest.param("cast fp8@21 ring fp8@22", {"mm": None}, id="FP8 chunks are not two GEMMs"),
     ],
 )
-def test_backward_roles(trace, kernels, expected):
+def test_backward_gemms_get_their_roles_and_sizes(trace, kernels, expected):
     trace.forward_op("_Linear", LINEAR, "tn")
     trace.backward_op("_Linear", GRADIENT, kernels)
 

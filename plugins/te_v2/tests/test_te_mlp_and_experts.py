@@ -31,7 +31,7 @@ def named(op, roles):
         ("fp8 fp8 act fp8 dnorm", "fc2_xgrad fc2_wgrad fc1_xgrad"),
     ],
 )
-def test_mlp_roles(trace, kernels, roles):
+def test_an_mlps_gemms_get_their_roles(trace, kernels, roles):
     trace.forward_op("_LayerNormMLP", MLP, "norm tn act tn")
     trace.backward_op("_LayerNormMLP", X, kernels)
 

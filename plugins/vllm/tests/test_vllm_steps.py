@@ -223,7 +223,7 @@ def test_the_summary_has_eight_rows_that_add_up():
         ("get_device_properties_kernel", None),
     ],
 )
-def test_kernel_groups(kernel, group):
+def test_a_kernels_name_gives_its_group(kernel, group):
     assert group_of_kernel(kernel) == group
 
 

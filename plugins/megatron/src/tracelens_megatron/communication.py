@@ -50,7 +50,7 @@ def table(analysis: Analysis) -> Table:
         "count": 1,
         "gpu_time_us": kernels["duration_ns"],
         "exposed_us": exposed_communication(work),
-        "inferred_us": kernels["duration_ns"] * (described.isna() & (kinds != UNKNOWN)),
+        "inferred_us": kernels["duration_ns"].where(described.isna() & (kinds != UNKNOWN), 0),
     }
     sums = pd.DataFrame(parts, kernels.index).groupby(kinds.rename("parallelism")).sum()
     sums[["gpu_time_us", "exposed_us", "inferred_us"]] /= 1000

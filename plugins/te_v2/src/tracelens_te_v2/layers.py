@@ -6,10 +6,12 @@ The profiler drops arguments that it cannot type and TE reorders the rest betwee
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from tracelens_core import Input
 from tracelens_te_v2.names import GROUPED, LINEAR, NORM_LINEAR, NORM_MLP, SEQUENTIAL
+
+_LEAST_WEIGHTS = {NORM_MLP: 2, SEQUENTIAL: 0}
 
 
 @dataclass(frozen=True)
@@ -30,24 +32,40 @@ def rows_of(tensor: Input) -> int:
 def read_layer(module: str, inputs: Sequence[Input]) -> Layer | None:
     """From a forward op's inputs. None if they were not recorded or do not fit together."""
     tensors = [argument for argument in inputs if argument.is_tensor]
-    if module == LINEAR:  # its weight, and FP8 copies of that, come before its input
-        last = max((at for at, tensor in enumerate(tensors) if len(tensor.dims) > 1), default=0)
-        tensors = [tensors[last], tensors[0], *tensors[last + 1 :]] if last else []
+    if module == LINEAR:
+        tensors = _with_input_first(tensors)
     if not tensors or not tensors[0].dims:
         return None
     x, *rest = tensors
     matrices = [at for at, tensor in enumerate(rest) if len(tensor.dims) == 2]
     if module == GROUPED:
         return _stacked(x, rest) or _grouped(x, rest, matrices)
-    if module in (LINEAR, NORM_LINEAR):
-        matrices = matrices[:1]
-    elif module == NORM_MLP:
-        matrices = matrices[:1] + [at for at in matrices[1:] if rest[at].dims[0] == x.dims[-1]][-1:]
-    weights = tuple(rest[at] for at in matrices)
-    if len(weights) < {NORM_MLP: 2, SEQUENTIAL: 0}.get(module, 1) or not _chains(x, weights):
+
+    places = _places_of_weights(module, x, rest, matrices)
+    weights = tuple(rest[at] for at in places)
+    if len(weights) < _LEAST_WEIGHTS.get(module, 1) or not _chains(x, weights):
         return None
-    biases = tuple(_bias(rest[at], rest[at:end]) for at, end in zip(matrices, [*matrices[1:], len(rest)], strict=False))
+    # A weight's bias comes after it, and before the next weight.
+    biases = tuple(_bias(rest[at], rest[at:end]) for at, end in pairwise([*places, len(rest)]))
     return Layer(x, weights, biases, sequence_shards=None if module == SEQUENTIAL else _sequence_shards(inputs))
+
+
+def _with_input_first(tensors: list[Input]) -> list[Input]:
+    """`Linear` alone records its weight, and any FP8 copies of that, before its input."""
+    input_at = max((at for at, tensor in enumerate(tensors) if len(tensor.dims) > 1), default=0)
+    if input_at == 0:
+        return []
+    return [tensors[input_at], tensors[0], *tensors[input_at + 1 :]]
+
+
+def _places_of_weights(module: str, x: Input, rest: list[Input], matrices: list[int]) -> list[int]:
+    """Leaves out the matrices that are FP8 copies. An MLP's second weight is the last that gives its input's width."""
+    if module in (LINEAR, NORM_LINEAR):
+        return matrices[:1]
+    if module == NORM_MLP:
+        restore_width = [at for at in matrices[1:] if rest[at].dims[0] == x.dims[-1]]
+        return matrices[:1] + restore_width[-1:]
+    return matrices
 
 
 def _stacked(x: Input, rest: list[Input]) -> Layer | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 from tracelens_core import Tree
 from tracelens_core.toolkit.collectives import RECORDING_OP
@@ -38,22 +39,38 @@ def rows_by_forward(tree: Tree, calls: Calls, op: int, layer: Layer, tp_size: in
     if layer.sequence_shards and form.module == NORM_MLP:
         return rows * layer.sequence_shards
 
-    communication, first_gemm = form.places_of(Purpose.COMMUNICATION), min(form.gemms, default=len(form.launches))
     shards = layer.sequence_shards or tp_size
-    may_gather = False
-    for at in communication:
+    gather = _gather_of_input(tree, calls, op)
+    if gather.is_certain:
+        shards = gather.group_size or shards
+        return rows * shards if shards else None
+    if gather.is_possible:  # a norm needs whole rows, so the GEMM after it is column-parallel
+        return rows * shards if shards and form.module in (NORM_LINEAR, NORM_MLP) else None
+    hides_its_exchange = layer.sequence_shards and not form.places_of(Purpose.COMMUNICATION)
+    return None if hides_its_exchange else rows
+
+
+class _Gather(NamedTuple):
+    is_possible: bool
+    is_certain: bool = False
+    group_size: int | None = None
+
+
+def _gather_of_input(tree: Tree, calls: Calls, op: int) -> _Gather:
+    """Whether the op gathers rows from other ranks before it multiplies."""
+    form = calls.forms[op]
+    first_gemm = min(form.gemms, default=len(form.launches))
+    is_possible = False
+    for at in form.places_of(Purpose.COMMUNICATION):
         name = form.launches[at].name
         if is_userbuffers(name):  # a ring exchange sends after its first GEMM, and may gather or scatter
-            may_gather |= not _REDUCTION.search(name)
+            is_possible |= not _REDUCTION.search(name)
         elif at < first_gemm:
             collective, size = _collective(tree, calls.event(op, at))
             if _GATHER.search(collective or name):
-                shards = size or shards
-                return rows * shards if shards else None
-            may_gather |= not _REDUCTION.search(collective or name)
-    if may_gather:  # a norm needs whole rows, so the GEMM after it is column-parallel
-        return rows * shards if shards and form.module in (NORM_LINEAR, NORM_MLP) else None
-    return None if layer.sequence_shards and not communication else rows
+                return _Gather(is_possible=True, is_certain=True, group_size=size)
+            is_possible |= not _REDUCTION.search(collective or name)
+    return _Gather(is_possible)
 
 
 def _collective(tree: Tree, kernel: int) -> tuple[str, int | None]:
