@@ -3,7 +3,7 @@
 import pytest
 from support import analysis_of, mm, one, pointwise, rows
 
-from tracelens_core.testing import tensor
+from tracelens_core.testing import TraceBuilder, tensor
 
 BF16_FLOPS_PER_US, BYTES_PER_US = 989.4e6, 3350e3
 
@@ -135,3 +135,35 @@ def test_an_optimizers_chains_are_told_of_its_fused_form(trace):
         pointwise(trace, "mul_", tensor(1000), 0.9, us=100)
         pointwise(trace, "sqrt", tensor(1000), us=100)
     assert "fused=True" in one(trace.analyze(), "findings", kind="fuse")["advice"]
+
+
+def test_outside_a_function_similar_sizes_alone_are_no_chain(trace):
+    pointwise(trace, "neg", tensor(1000))
+    pointwise(trace, "exp", tensor(2000))
+    assert rows(trace.analyze(), "fusion") == []
+
+
+@pytest.mark.parametrize(("dtype", "chains"), [("c10::BFloat16", 0), ("float", 1)])
+def test_plain_copies_in_a_row_are_a_loop_and_casts_a_chain(dtype, chains, trace):
+    pointwise(trace, "copy_", tensor(1000, dtype=dtype), tensor(1000))
+    pointwise(trace, "copy_", tensor(10, 100), tensor(10, 100, dtype=dtype))
+    assert len(rows(trace.analyze(), "fusion")) == chains
+
+
+def test_on_an_unknown_device_fused_attention_saves_the_work_between_its_products():
+    trace, scores, heads = TraceBuilder(device=None), tensor(8, 512, 512), tensor(8, 512, 64)
+    with trace.op("aten::bmm", heads, tensor(8, 64, 512)):
+        trace.kernel("gemm", 100)
+    with trace.op("aten::_softmax", scores, -1, False):
+        trace.kernel("softmax_kernel", 300)
+    with trace.op("aten::bmm", scores, heads):
+        trace.kernel("gemm", 100)
+    assert one(trace.analyze(), "fusion")["saving_us"] == 300
+
+
+def test_a_transfer_that_hides_saves_no_more_than_its_exposed_part(trace):
+    trace.kernel("k", 5000)
+    trace.now = 5900
+    trace.memcpy("HtoD (Pinned -> Device)", 300, stream=8)
+    (finding,) = found(trace, "exposed_transfers")
+    assert list(finding.change.durations_ns) == [100_000]

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 import pytest
-from support import mm, notice, one, pointwise, rows, times
+from support import analysis_of, mm, notice, on_gpu, one, pointwise, rows, times
 
 from tracelens_core.testing import TraceBuilder, tensor
 
@@ -144,3 +144,46 @@ def test_slow_launches_of_compiled_code_are_told_of_its_graphs(trace):
             trace.now += 50
             trace.kernel("triton_poi_fused_add_0", 2)
     assert 'mode="reduce-overhead"' in first_finding(trace)["advice"]
+
+
+def test_a_wait_after_the_last_launch_is_no_finding(trace):
+    with trace.step(0):
+        trace.kernel("k", 1000)
+        trace.synchronize()
+        trace.now += 1000
+    assert "host_sync" not in [finding.kind for finding in analysis_of(trace).findings]
+
+
+def test_a_loader_that_waits_for_its_workers_is_told_of_more_workers():
+    def waiting(trace):
+        with trace.annotation("enumerate(DataLoader)#__next__"):
+            spending(5000, "python_function", "<built-in method acquire of _thread.lock object>")(trace)
+
+    assert first_finding(steps_with(waiting))["advice"].startswith("Raise num_workers")
+
+
+@pytest.mark.parametrize(("functions", "is_named"), [(8, True), (12, False)])
+def test_a_function_is_named_from_a_tenth_of_a_findings_time(functions, is_named):
+    def busy(trace):
+        with trace.frame("train.py(3): prepare"):
+            for number in range(functions):
+                spending(500, "cpu_op", f"aten::op{number}")(trace)
+
+    assert ("is in aten::op" in first_finding(steps_with(busy))["evidence"]) == is_named
+
+
+def test_the_launches_table_has_the_short_kernels_the_delays_and_the_deepest_queue(trace):
+    for us in (100, 9, 10, 9):
+        trace.kernel("k", us)
+    on_gpu(trace, "from before the recording", 900, 50)
+    # The launches begin at 1,000, 1,002, 1,004 and 1,006, and the kernels at 1,002, 1,102, 1,111 and 1,121.
+    assert one(trace.analyze(), "launches") == {
+        "device": 0,
+        "kernels": 5,
+        "short_kernels": 2,
+        "short_us": 18,
+        "median_kernel_us": 10,
+        "median_delay_us": (100 + 107) / 2,
+        "max_delay_us": 115,
+        "max_queue": 3,
+    }

@@ -1,5 +1,7 @@
 """Each threshold of linking and of impossible events, from both sides. All traces are synthetic."""
 
+import random
+
 import pytest
 from support import launch, mm, notice, on_gpu, rows
 
@@ -127,3 +129,75 @@ def test_with_a_new_thread_for_every_step_each_backward_finds_its_own_forward(tr
             event["args"]["Fwd thread id"] = step + 1
     tree = trace.load()
     assert [tree.forward(node).tid for node in tree.find("MmBackward0")] == list(range(10, 22))
+
+
+@pytest.mark.parametrize(("apart_us", "thread"), [(900, None), (1100, 11)])
+def test_replicas_that_ran_within_a_millisecond_cannot_be_told_apart(apart_us, thread, trace):
+    for trace.thread, trace.now in ((10, 1000), (11, 1000 + apart_us)):
+        mm(trace, sequence=0)
+    trace.thread = 2
+    with trace.backward("MmBackward0", sequence=0):
+        mm(trace)
+    tree = trace.load()
+    forward = tree.forward(next(tree.find("MmBackward0")))
+    assert (forward and forward.tid) == thread
+
+
+def test_an_overrun_is_listed_with_the_most_that_would_have_fitted(trace):
+    on_gpu(trace, "long", 1000, 5000)
+    on_gpu(trace, "next", 1050, 50)
+    assert [event.plausible_ns for event in trace.load().set_aside] == [50_000]
+
+
+def test_zeros_for_times_are_a_gap_on_the_gpu_but_may_be_true_on_the_host(trace):
+    mm(trace)
+    trace.add("cpu_op", "first", 0, 0)
+    on_gpu(trace, "blank", 0, 0)
+    assert set_aside(trace) == ["blank"]
+
+
+def test_many_blank_events_do_not_make_the_timed_ones_look_far_off(trace):
+    trace.now = 100 * DAY
+    mm(trace)
+    for _ in range(10):
+        on_gpu(trace, "blank", 0, 0)
+    assert set_aside(trace) == ["blank"] * 10
+
+
+def test_a_host_event_that_is_far_off_does_not_stretch_the_recording(trace):
+    mm(trace)
+    mm(trace)
+    trace.add("cpu_op", "odd", 31 * DAY, 1, tid=2)
+    trace.kernel("late")["ts"] = DAY
+    assert set(set_aside(trace)) == {"odd", "late"}
+
+
+def test_a_kernel_whose_id_no_call_has_has_no_launch(trace):
+    for correlation in (5, 5, 7):
+        launch(trace, trace.now + 10 * len(trace.events), 1, correlation)
+    on_gpu(trace, "k", 2000, 1, correlation=6)
+    tree = trace.load()
+    assert tree.launch(next(tree.find(kind=Kind.KERNEL))) is None
+
+
+def test_of_too_many_events_the_longest_are_kept(trace):
+    for number, us in enumerate([5, 50, 1, 40, 2]):
+        trace.add("cpu_op", f"{us} us", 1000 + 100 * number, us)
+    tree = trace.load()
+    assert list(tree.table(tree.longest([Kind.OP], 2))["name"]) == ["50 us", "40 us"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_runs_at_a_moment_is_the_latest_event_around_it_on_that_thread(seed, trace):
+    dice = random.Random(seed)
+    for number, start in enumerate(dice.sample(range(1000), 60)):
+        trace.add("cpu_op", str(number), start, dice.randint(1, 80), tid=dice.randint(1, 3))
+    tree = trace.load()
+    spans = list(tree.spans(tree.ids()).itertuples())
+    asked = [(dice.choice(spans).lane, 1000 * dice.randrange(1100)) for _ in range(200)]
+
+    def by_search(lane, moment):
+        around = [span for span in spans if span.lane == lane and span.start_ns <= moment < span.end_ns]
+        return around[-1].id if around else -1
+
+    assert tree.running_on(*zip(*asked, strict=True), tree.ids()).tolist() == [by_search(*each) for each in asked]

@@ -88,12 +88,10 @@ class Graph:
 
     @cached_property
     def _recorded_children(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        """Children sorted by their recorded parent, and where each parent's run begins."""
-        linked = np.flatnonzero(self.recorded_parent != NONE)
-        parents = self.recorded_parent[linked]
-        order = np.lexsort((self.columns.start[linked], parents))
-        ends = np.bincount(parents + 1, minlength=self.recorded + 1).cumsum(dtype=np.int32)
-        return linked[order].astype(np.int32), ends
+        """The events that have a recorded parent, in the order of their parents; and those parents."""
+        linked = np.flatnonzero(self.recorded_parent != NONE).astype(np.int32)
+        children = linked[np.argsort(self.recorded_parent[linked], kind="stable")]
+        return children, self.recorded_parent[children]
 
     @cached_property
     def fan_out(self) -> NDArray[np.int32]:
@@ -111,11 +109,12 @@ class Graph:
     def children_of(self, event: int) -> list[int]:
         found = self._adopted.get(event, [])
         if event < self.recorded:
-            children, ends = self._recorded_children
-            found = children[ends.item(event) : ends.item(event + 1)].tolist() + found
-        if not self.pseudo_ops:
-            return found
-        return sorted((child for child in found if self.parent_of(child) == event), key=self.start_of)
+            children, parents = self._recorded_children
+            first, last = parents.searchsorted(np.array([event, event + 1], np.int32)).tolist()
+            found = children[first:last].tolist() + found
+        if self.pseudo_ops:
+            found = [child for child in found if self.parent_of(child) == event]
+        return sorted(found, key=self.start_of)
 
     def descendants_of(self, event: int) -> Iterator[int]:
         pending = self.children_of(event)[::-1]

@@ -28,13 +28,18 @@ class GainSolver:
 
     def gains(self, room: Floats) -> Floats:
         """Negative room, as on an edge that got longer, gives negative gains."""
-        tightest, lateness = room[self._firsts], np.zeros(self._points)
+        tightest = room.take(self._firsts)
         np.minimum.at(tightest, self._first_of_parallel, room[self._parallel])
-        if tightest.min(initial=0) < 0:
+        if tightest.min(initial=0) >= 0:
+            gains = self._distances(tightest)
+        else:
             lateness = self._lateness_bound(tightest)
-            tightest = (tightest + lateness[self._target] - lateness[self._source]).clip(0)
-        distance = dijkstra(self._matrix(tightest), indices=self._origins, min_only=True)
-        return np.where(np.isfinite(distance), distance - lateness, 0)
+            gains = self._distances((tightest + lateness[self._target] - lateness[self._source]).clip(0)) - lateness
+        gains[np.isinf(gains)] = 0  # every way to the point was lifted
+        return gains
+
+    def _distances(self, room: Floats) -> Floats:
+        return np.asarray(dijkstra(self._matrix(room), indices=self._origins, min_only=True))
 
     def _lateness_bound(self, room: Floats) -> Floats:
         """For each point, all the lengthening up to it in causal order. Against that, no edge has negative room."""

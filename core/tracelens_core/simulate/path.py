@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order
 
 from tracelens_core.simulate.edges import HOST, ORIGIN, Dependencies, Indices
 from tracelens_core.simulate.points import Points
@@ -28,31 +30,42 @@ def critical_path(dependencies: Dependencies, points: Points) -> pd.DataFrame:
     has_work = edges.work_to[path] > edges.work_from[path]
     work_from = np.where(has_work, edges.work_from[path].clip(starts, ends), ends)
     work_to = np.where(has_work, edges.work_to[path].clip(starts, ends), ends)
-    bounds = np.column_stack([starts, work_from, work_to, ends])
+    bounds = np.append(np.column_stack([starts, work_from, work_to]), ends[-1:])
+    pieces = np.flatnonzero(bounds[1:] > bounds[:-1])
+    pieces = pieces[run.within(bounds[pieces], bounds[pieces + 1]) > 0]
+    starts, ends, edge, is_work = bounds[pieces], bounds[pieces + 1], path[pieces // 3], pieces % 3 == 1
 
-    row = edges.row[path]
+    row = np.where(is_work, edges.row[edge], -1)
+    is_host = is_work & (row == HOST)
+    lane = np.full(len(pieces), -1, np.int32)
+    lane[is_host] = _threads(dependencies, points, edge[is_host])
+    part = np.where(ends - starts > _LONGEST_EXPLAINED_NS, PARTS.index("unexplained"), PARTS.index("launch"))
+    part[is_work] = _part_of_work(points)[row[is_work]]
+    columns = {
+        "start_ns": starts.clip(run.begin_ns, run.end_ns),
+        "end_ns": ends.clip(run.begin_ns, run.end_ns),
+        "ns": run.within(starts, ends),
+        "part": pd.Categorical.from_codes(part, pd.Index(PARTS)),
+        "row": row,
+        "lane": lane,
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+def _part_of_work(points: Points) -> Indices:
+    """A place in `PARTS` for each row of the work, and at the end one for HOST."""
     by_activity = points.work["activity"].map(lambda activity: PARTS.index(_PART_OF_ACTIVITY[activity]))
-    part = np.where(np.diff(bounds) > _LONGEST_EXPLAINED_NS, PARTS.index("unexplained"), PARTS.index("launch"))
-    part[:, 1] = np.append(by_activity.to_numpy(np.intp), PARTS.index("host"))[row]
-    rows, lanes = np.full(part.shape, -1), np.full(part.shape, -1)
-    rows[:, 1] = row
-    lanes[row == HOST, 1] = _threads(dependencies, points, path[row == HOST])
-
-    bounds = bounds.clip(run.begin_ns, run.end_ns)
-    ns = run.within(bounds[:, :-1].ravel(), bounds[:, 1:].ravel())
-    columns = {"start_ns": bounds[:, :-1], "end_ns": bounds[:, 1:], "ns": ns, "part": part, "row": rows, "lane": lanes}
-    pieces = pd.DataFrame({name: column.ravel()[ns > 0] for name, column in columns.items()})
-    return pieces.assign(part=pd.Categorical.from_codes(pieces["part"].to_numpy(), pd.Index(PARTS)))
+    return np.append(by_activity.to_numpy(np.intp), PARTS.index("host"))
 
 
 def _binding_edges(dependencies: Dependencies) -> Indices:
     """From the origin to the end of the run."""
-    cause = dependencies.edges.source[dependencies.binding].tolist()
-    point, visited = len(cause) - 1, []
-    while point != ORIGIN:
-        visited.append(point)
-        cause[point], point = ORIGIN, cause[point]  # so that the walk ends even if skewed clocks made a cycle
-    return dependencies.binding[list(dict.fromkeys(visited))[::-1]]
+    cause = dependencies.edges.source[dependencies.binding]
+    cause[ORIGIN], count = ORIGIN, len(cause)
+    # Each point leads to one cause, so a search from the end walks the path, and stops at a cycle of skewed clocks.
+    leads_to = csr_array((np.ones(count), cause, np.arange(count + 1, dtype=np.int32)), shape=(count, count))
+    visited = breadth_first_order(leads_to, count - 1, return_predecessors=False)[::-1]
+    return np.asarray(dependencies.binding[visited[visited != ORIGIN]])
 
 
 def _threads(dependencies: Dependencies, points: Points, host_edges: Indices) -> Indices:

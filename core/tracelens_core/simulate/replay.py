@@ -103,11 +103,12 @@ class Replay:
                 scenario = scenario.with_change(own, Change(host_starts_ns=own.stalls[0], host_ends_ns=own.stalls[1]))
             if (rank, window_of) not in self._host_work:
                 self._host_work[rank, window_of] = HostWork.of(own, window_of(own))
-            room.append(own.slack + scenario.ns_removed(own, window_of(own), self._host_work[rank, window_of]))
+            room.append(scenario.ns_removed(own, window_of(own), self._host_work[rank, window_of]))
+            room[-1] += own.slack
             if met := self._meetings.get(rank):
                 room[-1][met.rows] = np.inf  # the way through the last arrival takes the place of the event's own edge
                 room += _room_in_collectives(own, met, scenario, window_of(own))
-        gains = self._solver.gains(np.concatenate(room))
+        gains = self._solver.gains(np.concatenate(room) if len(room) > 1 else room[0])
         return {rank: gains[first : first + len(self.ranks[rank].times)] for rank, first in self._first_point.items()}
 
 

@@ -32,7 +32,8 @@ class Simulation:
         """A row for each stretch from one launch or wait to the next, on the path or not: `start_ns end_ns lane`."""
         edges, chain = self.dependencies.edges, self.dependencies.chain
         lanes = self._points.host.lanes[1:]
-        return pd.DataFrame({"start_ns": edges.work_from[chain], "end_ns": edges.work_to[chain], "lane": lanes})
+        columns = {"start_ns": edges.work_from[chain], "end_ns": edges.work_to[chain], "lane": lanes}
+        return pd.DataFrame(columns, copy=False)
 
     @property
     def blocking_calls(self) -> pd.DataFrame:

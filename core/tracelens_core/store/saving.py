@@ -1,6 +1,7 @@
 """A store as a file, and back. It holds MessagePack and plain arrays, so opening one runs no code."""
 
 from collections.abc import Iterator
+from io import BufferedIOBase
 from typing import Any, BinaryIO
 
 import msgspec
@@ -60,14 +61,17 @@ def _pieces(store: Store) -> Iterator[bytes | memoryview]:
         yield column.data
 
 
-def open_store(file: BinaryIO, size: int) -> Store:
+def open_store(file: BufferedIOBase, size: int) -> Store:
     """Raises ValueError if the `size` bytes of the file are not as they were saved."""
     checksum = xxhash.xxh3_64()
 
-    def read(count: int) -> bytes:
+    def read(count: int) -> memoryview:
         if not 0 <= count <= size:
             raise ValueError("the store is damaged")
-        checksum.update(piece := file.read(count))
+        piece = np.empty(count, np.uint8).data  # numpy asks for large pages, which fill and search faster
+        if file.readinto(piece) != count:
+            raise ValueError("the store is damaged")
+        checksum.update(piece)
         return piece
 
     def columns(described: dict[str, tuple[str, int]]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from tracelens_core.builtin.kineto.repair import (
 from tracelens_core.builtin.kineto.salvage import salvage_event
 
 CHUNK_BYTES = 4 << 20
+_USUAL_EVENT_BYTES = 1 << 16
 _ROOT = re.compile(rb"(?:\xef\xbb\xbf)?\s*+([{\[])")
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:\s*+\[')
 _BOUNDARY = re.compile(rb"\}\s*+,\s*+\{")
@@ -117,11 +118,13 @@ class Document:
 
     def _cut(self, size: int) -> tuple[bytes, bytes] | None:
         """The events up to the first likely boundary past `size` bytes, as a list; and what follows to the next."""
-        self._fill(size + self._chunk_bytes)
-        if not (boundary := _BOUNDARY.search(self._text, size, size + self._chunk_bytes)):
-            return None
-        with memoryview(self._text) as text:
-            return b"".join((b"[", text[: boundary.start() + 1], b"]")), bytes(boundary[0][1:-1])
+        # Text that waits in the buffer is copied whenever that grows, so more is read only for a very long event.
+        for reach in (min(_USUAL_EVENT_BYTES, self._chunk_bytes), self._chunk_bytes):
+            self._fill(size + reach)
+            if boundary := _BOUNDARY.search(self._text, size, size + reach):
+                with memoryview(self._text) as text:
+                    return b"".join((b"[", text[: boundary.start() + 1], b"]")), bytes(boundary[0][1:-1])
+        return None
 
     def _fill(self, size: int) -> None:
         while len(self._text) < size and (block := next(self._blocks, None)):
