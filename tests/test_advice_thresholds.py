@@ -1,7 +1,7 @@
 """Each threshold that docs/findings.md states, from both sides."""
 
 import pytest
-from support import analysis_of, mm, one, pointwise, rows
+from support import analysis_of, mm, notice, one, pointwise, rows
 
 from tracelens_core.testing import TraceBuilder, tensor
 
@@ -167,3 +167,23 @@ def test_a_transfer_that_hides_saves_no_more_than_its_exposed_part(trace):
     trace.memcpy("HtoD (Pinned -> Device)", 300, stream=8)
     (finding,) = found(trace, "exposed_transfers")
     assert list(finding.change.durations_ns) == [100_000]
+
+
+def test_a_findings_instance_is_the_event_of_which_most_goes(trace):
+    for us in (100, 300, 200):
+        pointwise(trace, "copy_", tensor(500, 1000), tensor(500, 1000, strides=(1, 500)), us=us)
+    row, longest = one(trace.analyze(), "findings", kind="layout_copies"), trace.events[5]
+    assert (row["start_ns"], row["end_ns"]) == (1000 * longest["ts"], 1000 * (longest["ts"] + 300))
+
+
+@pytest.mark.parametrize(("dtype", "is_judged"), [("c10::BFloat16", True), ("c10::Float6_future", False)])
+def test_work_of_an_unknown_dtype_cannot_be_judged(dtype, is_judged, trace):
+    mm(trace, 1000, dtype=dtype)
+    assert (notice(trace.analyze(), "cannot_judge") is None) == is_judged
+
+
+@pytest.mark.parametrize(("opaque_us", "is_judged"), [(950, True), (1050, False)])
+def test_a_run_cannot_be_judged_if_over_half_is_opaque(opaque_us, is_judged, trace):
+    mm(trace, 1000)
+    trace.graph(("k", opaque_us))
+    assert (notice(trace.analyze(), "cannot_judge") is None) == is_judged

@@ -187,3 +187,25 @@ def test_the_launches_table_has_the_short_kernels_the_delays_and_the_deepest_que
         "max_delay_us": 115,
         "max_queue": 3,
     }
+
+
+def test_a_functions_total_time_counts_its_recursion_once_and_no_other_threads():
+    def recursing(trace):
+        trace.add("python_function", "other.py(1): elsewhere", trace.now, 5000, tid=9)
+        with trace.frame("tree.py(1): walk"):
+            spending(1000, "python_function", "tree.py(1): walk")(trace)
+            trace.now += 4000
+
+    totals = times(steps_with(recursing).analyze(), "host_profile", "name", "total_us")
+    assert [us for name, us in totals.items() if "walk" in name] == [pytest.approx(3 * 5000, abs=10)]
+    assert not any("elsewhere" in name for name in totals)
+
+
+@pytest.mark.parametrize(("around", "op"), [("aten::item", "aten::item"), (None, "cudaDeviceSynchronize")])
+def test_idle_time_after_a_wait_goes_to_its_op_or_else_to_the_call(around, op, trace):
+    trace.kernel("k", 1000)
+    with trace.op(around) if around else ExitStack():
+        trace.synchronize()
+    trace.now += 100
+    trace.kernel("k", 10)
+    assert one(trace.analyze(), "idle", cause="host_sync")["op"] == op

@@ -201,3 +201,49 @@ def test_what_runs_at_a_moment_is_the_latest_event_around_it_on_that_thread(seed
         return around[-1].id if around else -1
 
     assert tree.running_on(*zip(*asked, strict=True), tree.ids()).tolist() == [by_search(*each) for each in asked]
+
+
+def test_the_methods_on_arrays_of_ids_agree_with_the_nesting(trace):
+    with trace.frame("model.py(1): forward"), trace.op("outer"), trace.op("inner"):
+        trace.kernel("k")
+    tree = trace.load()
+    (frame,), (outer,), (inner,) = tree.ids(kind=Kind.FRAME), tree.ids("outer"), tree.ids("inner")
+    assert tree.enclosing([inner, -1], [frame]).tolist() == [frame, -1]
+    assert tree.nearest([inner, outer, -1], [inner, outer]).tolist() == [inner, outer, -1]
+    end_ns = tree.event(inner).end_ns
+    assert tree.running([inner, inner], [end_ns - 1, end_ns], [outer, inner]).tolist() == [inner, outer]
+
+
+def test_an_event_without_a_duration_is_set_aside_for_that(trace):
+    mm(trace)
+    trace.kernel("k")["dur"] = None
+    assert [event.reason for event in trace.load().set_aside] == ["has no timing"]
+
+
+def test_on_a_clock_that_begins_at_zero_a_kernel_may_take_no_time_there(trace):
+    trace.add("cpu_op", "first", 0, 10)
+    on_gpu(trace, "k", 0, 0)
+    assert set_aside(trace) == []
+
+
+def test_a_host_event_that_is_too_long_does_not_stretch_the_recording(trace):
+    mm(trace)
+    mm(trace)
+    trace.add("cpu_op", "odd", 1000, 8 * DAY, tid=2)
+    trace.kernel("late")["ts"] = DAY
+    assert set(set_aside(trace)) == {"odd", "late"}
+
+
+def test_where_copies_are_lost_other_calls_without_work_are_not(trace):
+    for name in ["cudaMemcpyAsync"] * 10 + ["cudaEventRecord"]:
+        trace.runtime(name)
+    mm(trace)
+    assert trace.load().lost_launches().size == 10
+
+
+def test_an_overrun_in_a_graph_is_held_against_its_own_kernels_usual_time(trace):
+    trace.graph(("short", 10), ("short", 10), ("short", 5000), ("long", 4000))
+    for name in ("short", "long"):
+        first, second = trace.graph((name, 5000), ("next", 10))
+        second["ts"] = first["ts"] + 1
+    assert set_aside(trace) == ["short"]

@@ -223,3 +223,39 @@ def test_the_path_has_each_activity_as_its_own_part(trace):
     trace.memcpy("DtoD (Device -> Device)", 30)
     trace.kernel("ncclDevKernel_AllReduce_Sum_bf16_RING_LL", 50)
     assert path_parts(trace) == {"compute": 100, "copy": 30, "communication": 50}
+
+
+def test_a_wait_for_the_device_covers_its_side_stream_though_there_is_a_second_device(trace):
+    other = trace.kernel("other", 10, stream=9)
+    other["pid"] = other["args"]["device"] = 1
+    trace.kernel("side", 300, stream=8)
+    trace.kernel("a", 1000)
+    trace.synchronize()
+    trace.now += 100
+    trace.kernel("b", 1000)
+    assert gain(trace, side=0.25) == pytest.approx(-200, abs=3)
+
+
+def test_a_wait_for_a_stream_was_not_for_a_last_kernel_that_outlasts_it(trace):
+    trace.kernel("a", 1000)
+    trace.kernel("side", 1500, stream=8)
+    trace.runtime("cudaStreamSynchronize", 999)
+    trace.now += 100
+    trace.kernel("b", 5000)
+    assert gain(trace, a=2) == 500
+
+
+def test_a_kernel_that_comes_to_wait_for_its_launch_starts_the_usual_latency_after_it(trace):
+    """`first` shows a latency of 9. The launch of `b` returns at 1,501, while `a` still runs."""
+    trace.kernel("first", 10, at=1001 + 9)
+    trace.kernel("a", 1000)
+    trace.now = 1500
+    trace.kernel("b", 100)
+    trace.kernel("after a gap on the GPU", 10, at=2120 + 25)
+    assert gain(trace, a=inf) == 2020 - (1501 + 9)
+
+
+def test_a_call_that_takes_no_time_blocks_nothing(trace):
+    trace.kernel("a", 10)
+    trace.runtime("cudaStreamSynchronize", 0)
+    assert blocking_reasons(trace) == []

@@ -149,3 +149,13 @@ def test_a_job_gains_only_what_its_last_rank_does(speedups, rank, gain, job):
 def test_one_rank_alone_says_that_the_others_must_keep_up(job):
     report = tracelens_core.whatif(job / "rank0.json", speedups={"kernels": 2})
     assert (gain_us(report), "keep up" in notice(report, "other_ranks_keep_up")) == (500, True)
+
+
+def test_a_jobs_saving_is_the_mean_ranks(tmp_path):
+    for rank in (0, 1):
+        trace = TraceBuilder(rank=rank, world_size=2)
+        trace.kernel("k", 1000)
+        if rank == 0:
+            pointwise(trace, "copy_", tensor(500, 1000), tensor(500, 1000, strides=(1, 500)), us=400)
+        trace.save(tmp_path / f"rank{rank}.json")
+    assert one(tracelens_core.analyze(tmp_path, jobs=1), "findings")["saving_us"] == 400 / 2
