@@ -35,7 +35,8 @@ def find_points(analysis: Analysis) -> Points:
 def find_dependencies(analysis: Analysis, points: Points) -> Dependencies:
     work, run = points.work, analysis.run
     span, span_rows = _longest_device(points, run)
-    moments = np.concatenate([points.host.times, points.tracks.starts, points.tracks.ends, [run.end_ns]])
+    on_gpu = np.column_stack([points.tracks.starts, points.tracks.ends]).ravel()
+    moments = np.concatenate([points.host.times, on_gpu, [run.end_ns]])
     times = np.append(min(moments.min(), run.begin_ns), moments)
 
     chain = host_rules.host_work(points)

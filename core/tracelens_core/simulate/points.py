@@ -25,10 +25,10 @@ class Points:
     tracks: Tracks
 
     def start_of(self, rows: ArrayLike) -> Indices:
-        return 1 + len(self.host.times) + np.asarray(rows, np.intp)
+        return 1 + len(self.host.times) + 2 * np.asarray(rows, np.intp)
 
     def end_of(self, rows: ArrayLike) -> Indices:
-        return self.start_of(rows) + len(self.work)
+        return self.start_of(rows) + 1
 
     @cached_property
     def launched_ns(self) -> Times:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import ORIGIN, Dependencies, Indices
-from tracelens_core.simulate.gains import Floats, GainSolver
+from tracelens_core.simulate.gains import GainSolver
 from tracelens_core.simulate.scenario import HostWork, Scenario
+from tracelens_core.simulate.series import Floats
 from tracelens_core.toolkit.intervals import Times
 
 Scenarios = Mapping[int, Scenario]
