@@ -42,7 +42,8 @@ class Graph:
         self.recorded_parent[self.gpu] = calls[~is_wait]
         self.wait_calls = dict(zip(on_device[is_wait].tolist(), calls[is_wait].tolist(), strict=True))
         """From a record of a wait to the call that asked for it. It is no child of the call, since it is no work."""
-        self.parent = self.recorded_parent.copy()
+        self.parent = self.recorded_parent
+        """It becomes a copy at the first injection."""
 
         self.bare_launches = find_bare_launches(self.store, calls[~is_wait])
         """Their GPU events were lost, or set aside."""
@@ -157,6 +158,8 @@ class Graph:
         return pseudo
 
     def _add_pseudo_op(self, op: PseudoOp, parent: int, adopted: list[int]) -> int:
+        if not self.pseudo_ops:
+            self.parent = self.parent.copy()
         pseudo = self.recorded + len(self.pseudo_ops)
         self.pseudo_ops.append(op)
         self.pseudo_parents.append(parent)

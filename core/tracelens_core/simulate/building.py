@@ -32,7 +32,8 @@ def find_points(analysis: Analysis) -> Points:
     return Points(analysis.tree, work, find_chain(analysis, work), lay_out(work))
 
 
-def find_dependencies(analysis: Analysis, points: Points) -> Dependencies:
+def find_dependencies(analysis: Analysis, points: Points) -> tuple[Dependencies, Indices]:
+    """Also gives, for each point, the edge that binds it."""
     work, run = points.work, analysis.run
     span, span_rows = _longest_device(points, run)
     on_gpu = np.column_stack([points.tracks.starts, points.tracks.ends]).ravel()
@@ -41,17 +42,14 @@ def find_dependencies(analysis: Analysis, points: Points) -> Dependencies:
 
     chain = host_rules.host_work(points)
     ending = _ending(analysis, points, span_rows, last_point=len(times) - 1)
-    edges = Edges.joined([stream_rules.own_work(points), chain, *(rule(points) for rule in RULES), ending])
-    has_cause = np.bincount(edges.target, minlength=len(times)) > 0
-    edges = Edges.joined([edges, Edges.of(ORIGIN, np.flatnonzero(~has_cause)[1:])])
+    edges = _joined([stream_rules.own_work(points), chain, *(rule(points) for rule in RULES), ending], len(times))
     slack, binding = _slack(times, edges)
     steps = analysis.steps
     stalls = [overhead for overhead in analysis.tree.recording.overheads if overhead.cause == "profiler"]
-    return Dependencies(
+    dependencies = Dependencies(
         times=times,
-        edges=edges,
+        edges=edges.without_latencies(),
         slack=slack,
-        binding=binding,
         chain=slice(len(work), len(work) + len(chain)),
         event_ids=pd.Index(work["id"].to_numpy()),
         durations=work["duration_ns"].to_numpy(),
@@ -62,6 +60,15 @@ def find_dependencies(analysis: Analysis, points: Points) -> Dependencies:
         span_rows=span_rows,
         stalls=union([stall.start_ns for stall in stalls], [stall.end_ns for stall in stalls]),
     )
+    return dependencies, binding
+
+
+def _joined(parts: list[Edges], points: int) -> Edges:
+    """A point that has no cause follows the origin."""
+    has_cause = np.zeros(points, bool)
+    for part in parts:
+        has_cause[part.target] = True
+    return Edges.joined([*parts, Edges.of(ORIGIN, np.flatnonzero(~has_cause)[1:])])
 
 
 def _longest_device(points: Points, run: Run) -> tuple[Run, Indices]:

@@ -1,6 +1,6 @@
 """The run as a graph. Its points are moments, and an edge says how soon after one another can come."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -57,6 +57,10 @@ class Edges:
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
+    def without_latencies(self) -> Self:
+        """They serve only to find the slack, and take much memory."""
+        return replace(self, latency=np.zeros(0, np.int64))
+
     def __len__(self) -> int:
         return len(self.target)
 
@@ -71,8 +75,6 @@ class Dependencies:
     """First comes one from the start to the end of each GPU event, then the host's chain, then the rest."""
     slack: Times
     """How much longer each edge could have been without delaying its target. Every point has an edge with none."""
-    binding: Indices
-    """For each point, that edge."""
     chain: slice
     """The edges of the host's chain."""
     event_ids: pd.Index

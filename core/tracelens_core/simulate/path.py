@@ -15,13 +15,13 @@ _LONGEST_EXPLAINED_NS = 2 * LONGEST_LATENCY_NS
 """A longer delay between a cause and its effect is no mere latency."""
 
 
-def critical_path(dependencies: Dependencies, points: Points) -> pd.DataFrame:
+def critical_path(dependencies: Dependencies, points: Points, binding: Indices) -> pd.DataFrame:
     """A row per piece, in time order: `start_ns end_ns ns part row lane`. `ns` sums to the run.
 
     `row` is a GPU piece's row of `Analysis.work`, and `lane` a host piece's thread. Both are -1 elsewhere.
     """
     edges, run = dependencies.edges, dependencies.run
-    path = _binding_edges(dependencies)
+    path = _binding_edges(dependencies, binding)
     # Where the two clocks disagree, an effect can seem to come before its cause. The cause is then cut short.
     ends = np.minimum.accumulate(dependencies.times[edges.target[path]][::-1])[::-1]
     starts = np.append(dependencies.times[ORIGIN], ends[:-1])
@@ -58,14 +58,14 @@ def _part_of_work(points: Points) -> Indices:
     return np.append(by_activity.to_numpy(np.intp), PARTS.index("host"))
 
 
-def _binding_edges(dependencies: Dependencies) -> Indices:
+def _binding_edges(dependencies: Dependencies, binding: Indices) -> Indices:
     """From the origin to the end of the run."""
-    cause = dependencies.edges.source[dependencies.binding]
+    cause = dependencies.edges.source[binding]
     cause[ORIGIN], count = ORIGIN, len(cause)
     # Each point leads to one cause, so a search from the end walks the path, and stops at a cycle of skewed clocks.
     leads_to = csr_array((np.ones(count), cause, np.arange(count + 1, dtype=np.int32)), shape=(count, count))
     visited = breadth_first_order(leads_to, count - 1, return_predecessors=False)[::-1]
-    return np.asarray(dependencies.binding[visited[visited != ORIGIN]])
+    return np.asarray(binding[visited[visited != ORIGIN]])
 
 
 def _threads(dependencies: Dependencies, points: Points, host_edges: Indices) -> Indices:

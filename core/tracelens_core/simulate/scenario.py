@@ -5,14 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import HOST, Dependencies, Indices
+from tracelens_core.simulate.series import Floats
 from tracelens_core.toolkit.intervals import Times, overlap, union
-
-Floats = NDArray[np.float64]
 
 
 def _nothing() -> Times:

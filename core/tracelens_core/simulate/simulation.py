@@ -16,32 +16,24 @@ class Simulation:
     """Get it with `analysis.once(Simulation)`, so that it is built once."""
 
     def __init__(self, analysis: Analysis) -> None:
-        self._points = find_points(analysis)
-        self.dependencies = find_dependencies(analysis, self._points)
+        points = find_points(analysis)
+        self.dependencies, binding = find_dependencies(analysis, points)
 
-    @cached_property
-    def path(self) -> pd.DataFrame:
+        self.path = critical_path(self.dependencies, points, binding)
         """The critical path, a row per piece in time order: `start_ns end_ns ns part row lane`. `ns` sums to the run.
 
         `row` is a GPU piece's row of `Analysis.work`, and `lane` a host piece's thread. Both are -1 elsewhere.
         """
-        return critical_path(self.dependencies, self._points)
-
-    @cached_property
-    def host_work(self) -> pd.DataFrame:
-        """A row for each stretch from one launch or wait to the next, on the path or not: `start_ns end_ns lane`."""
         edges, chain = self.dependencies.edges, self.dependencies.chain
-        lanes = self._points.host.lanes[1:]
-        columns = {"start_ns": edges.work_from[chain], "end_ns": edges.work_to[chain], "lane": lanes}
-        return pd.DataFrame(columns, copy=False)
+        stretches = {"start_ns": edges.work_from[chain], "end_ns": edges.work_to[chain], "lane": points.host.lanes[1:]}
+        self.host_work = pd.DataFrame(stretches, copy=False)
+        """A row for each stretch from one launch or wait to the next, on the path or not: `start_ns end_ns lane`."""
 
-    @property
-    def blocking_calls(self) -> pd.DataFrame:
+        self.blocking_calls = points.host.blocking
         """A row per call in which the host can wait for the GPU: `id name lane start_ns end_ns reason`.
 
         The reason is `synchronize`, `copy`, `free`, or `queue` for a launch that found the queue full.
         """
-        return self._points.host.blocking
 
     @cached_property
     def replay(self) -> Replay:

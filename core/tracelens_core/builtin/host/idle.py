@@ -29,6 +29,8 @@ LAYOUT = Layout(
 )
 _SAMPLES_OF_A_LONG_GAP = 15
 _LONG_GAP_NS = 200_000
+_MOST_GAPS_SAMPLED = 5000
+"""The longest. With more, so many gaps are alike that their middles are a fair sample."""
 
 
 @hookimpl
@@ -76,6 +78,7 @@ def _typical_moments(analysis: Analysis, gaps: pd.DataFrame, ranges: np.ndarray)
     moment, long = begin + length // 2, np.flatnonzero((length > _LONG_GAP_NS) & (gaps["call"] >= 0))
     if not long.size:
         return np.asarray(moment)
+    long = np.sort(long[np.argsort(-length[long], kind="stable")[:_MOST_GAPS_SAMPLED]])
     shares = (np.arange(_SAMPLES_OF_A_LONG_GAP) + 0.5) / _SAMPLES_OF_A_LONG_GAP
     samples = begin[long, None] + (length[long, None] * shares).astype(np.int64)
     calls, gap = gaps["call"].to_numpy()[long].repeat(len(shares)), long.repeat(len(shares))
