@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import tracelens_te_v2
 from tracelens_core import load
 from tracelens_core.testing import TraceBuilder, tensor
+from tracelens_te_v2.settings import Settings
 
 LIMIT_S_PER_OP = 3 / 100_000
 HIDDEN, ROWS = 4096, 8192
@@ -48,7 +49,7 @@ def write_trace(path: Path, layers: int) -> None:
 def seconds_to_inject(path: Path, gemms: int) -> float:
     tree = load(path, plugins=[])
     start = time.perf_counter()
-    tracelens_te_v2.post_process_tree(tree, tracelens_te_v2.Settings())
+    tracelens_te_v2.post_process_tree(tree, Settings())
     seconds = time.perf_counter() - start
     if (found := len(tree.ids("*_mm", ordered=False))) != gemms or tree.notices:
         sys.exit(f"{found} GEMMs were injected, of {gemms}; notices: {tree.notices}")

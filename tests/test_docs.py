@@ -27,6 +27,14 @@ def test_the_python_page(monkeypatch, capsys):
     assert "('aten::mm', 'aten::gelu'), 12" in capsys.readouterr().out  # 4 layers in each of 3 steps
 
 
+@pytest.mark.parametrize("block", re.findall(r"```console\n\$ tl (.*?)```", PAGES[0].read_text(), re.DOTALL))
+def test_the_readme_shows_what_its_commands_print(block, tl, monkeypatch):
+    command, shown = block.split("\n", 1)
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("COLUMNS", "100")
+    assert shown in tl(*command.split()).out
+
+
 def test_generated_pages_are_current():
     for name, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
         assert (ROOT / "docs" / name).read_text() == text, "run `python docs/generate.py`"

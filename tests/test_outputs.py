@@ -133,16 +133,17 @@ def test_a_saved_report_stands_in_for_its_trace(path, tmp_path, tl):
 @pytest.mark.parametrize(
     "resave", [lambda text: text, lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True)]
 )
-def test_the_report_of_schema_version_1_always_opens_whole(resave, tmp_path, tl):
-    """Never regenerate this fixture: it stands for what users have stored."""
-    text = (FIXTURES / "report_v1.synthetic.json").read_text()
+@pytest.mark.parametrize("name", ["report_v1.synthetic.json", "report_v2.synthetic.json"])
+def test_a_report_of_each_schema_version_always_opens_whole(name, resave, tmp_path, tl):
+    """Never regenerate these fixtures: they stand for what users have stored."""
+    text = (FIXTURES / name).read_text()
     (path := tmp_path / "r.json").write_text(resave(text), encoding="utf-8-sig")
     stored, opened = (
         json.loads(text),
         tl("analyze", path, "--json", f"-o{tmp_path}/r.html", f"-o{tmp_path}/r.xlsx").json,
     )
     assert (opened["tables"], opened["notices"]) == (stored["tables"], stored["notices"])
-    assert tl("analyze", path).out == tl("analyze", FIXTURES / "report_v1.synthetic.json").out
+    assert tl("analyze", path).out == tl("analyze", FIXTURES / name).out
     assert tl("diff", path, path, "--fail-above", "0%").status == 0
 
 
