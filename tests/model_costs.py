@@ -14,15 +14,15 @@ from tracelens_core.testing import TraceBuilder
 FP32, FP8, FP4, INT32, INT64 = "float", "c10::Float8_e4m3fn", "c10::Float4_e2m1fn_x2", "int", "long int"
 
 
-def attributed(trace, plugins=()):
+def attributed(trace, plugins=(), **options):
     """Without the findings and the tables, which take most of an analysis's time."""
     with TemporaryDirectory() as folder:
-        pipeline = Pipeline(Options(plugins=plugins))
+        pipeline = Pipeline(Options(plugins=plugins, **options))
         return pipeline.attribute(pipeline.read(Source(trace.save(Path(folder, "synthetic.json")))))
 
 
-def ops_table(trace, plugins=()):
-    return ops.table(attributed(trace, plugins)).frame
+def ops_table(trace, **options):
+    return ops.table(attributed(trace, **options)).frame
 
 
 def rows_of(trace):

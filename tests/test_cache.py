@@ -2,7 +2,7 @@ import os
 import stat
 
 import pytest
-from support import one, random_run, small_run
+from support import random_run, small_run
 
 import tracelens_core
 from tracelens_core import to_json
@@ -25,7 +25,8 @@ def path(tmp_path):
 
 
 def compute_us(path):
-    return one(tracelens_core.analyze(path, plugins=[]), "timeline")["compute_us"]
+    tree = tracelens_core.load(path, plugins=[])
+    return sum(kernel.duration_ns for kernel in tree.find(kind=tracelens_core.Kind.KERNEL)) / 1000
 
 
 def test_the_second_sight_reads_no_json_and_gives_the_same_report(folder, tmp_path, monkeypatch):

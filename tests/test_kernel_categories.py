@@ -1,7 +1,7 @@
 """Kernels of libraries that launch them with no op."""
 
 import pytest
-from support import one
+from model_costs import attributed
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,4 @@ from support import one
 )
 def test_a_kernels_name_gives_its_category(kernel, category, trace):
     trace.kernel(kernel)
-    assert one(trace.analyze(plugins=[]), "categories")["category"] == category
+    assert list(attributed(trace).work["category"]) == [category]

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support import launch, mm, notice, on_gpu, rows
+from support import launch, mm, notice, on_gpu
 
 from tracelens_core import Kind
 
@@ -11,8 +11,7 @@ SECOND, DAY = 10**6, 86_400 * 10**6
 
 
 def set_aside(trace):
-    report = trace.analyze(plugins=[])
-    return [row["name"] for row in rows(report, "set_aside")] if "set_aside" in report.tables else []
+    return [event.name for event in trace.load(plugins=[]).set_aside]
 
 
 @pytest.mark.parametrize(("us", "parent"), [(19, "outer"), (22, None)])

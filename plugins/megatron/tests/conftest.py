@@ -1,4 +1,5 @@
 import pytest
+from model_costs import ops_table
 
 from tracelens_core.testing import TraceBuilder
 
@@ -11,7 +12,10 @@ class MegatronTrace(TraceBuilder):
 
     def rows(self, table="ops", key="name", **options):
         """A table's rows by a column whose values are distinct, with None for unknown."""
-        frame = self.report(**options).tables[table]
+        if table == "ops":
+            frame = ops_table(self, plugins=("megatron",), **options)
+        else:
+            frame = self.report(**options).tables[table]
         return frame.astype(object).where(frame.notna(), None).set_index(key).to_dict("index")
 
     def notices(self):

@@ -1,6 +1,7 @@
 """Synthetic TE layers. Their kernels come in the order in which TE's source launches them."""
 
 import pytest
+from model_costs import ops_table
 
 from tracelens_core.testing import TraceBuilder
 
@@ -25,6 +26,10 @@ KERNELS = {
 }
 
 
+def options(settings):
+    return {"plugins": ("te_v2",), "settings": {f"te_v2.{key}": value for key, value in settings.items()}}
+
+
 class TeTrace(TraceBuilder):
     def launch(self, words):
         """`tn@21` runs on stream 21, and `gather/4` over four ranks."""
@@ -46,11 +51,11 @@ class TeTrace(TraceBuilder):
             self.launch(words)
 
     def report(self, **settings):
-        return self.analyze(plugins=["te_v2"], settings={f"te_v2.{key}": value for key, value in settings.items()})
+        return self.analyze(**options(settings))
 
     def rows(self, **settings):
         """The rows of `ops` by name, which must be distinct, with None for unknown."""
-        ops = self.report(**settings).tables["ops"].query("category != 'communication'")
+        ops = ops_table(self, **options(settings)).query("category != 'communication'")
         return ops.astype(object).where(ops.notna(), None).set_index("name").to_dict("index")
 
     def gemms(self, **settings):
