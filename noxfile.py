@@ -43,7 +43,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def slow(session: nox.Session) -> None:
-    """The tests that start processes, or fuzz for seconds."""
+    """The tests that start processes, or analyse many traces."""
     install(session, "test")
     session.run("pytest", "-q", "-m", "slow", *session.posargs)
 

@@ -18,6 +18,7 @@ def test_the_example_fits_one_screen(tl):
         assert any(line.startswith(heading) for line in lines)
 
 
+@pytest.mark.slow
 def test_every_table_prints(tl, tmp_path):
     for name in ["notices", *tl("analyze", EXAMPLE, "--json", "-o", saved := tmp_path / "r.json").json["tables"]]:
         done = tl("analyze", saved, "--table", name, "--top", 3)

@@ -91,6 +91,7 @@ def test_two_ranks_differ_in_waiting_and_not_in_step_time(tmp_path):
     assert one(report, "diff_ops", why="waiting")["delta_us"] == -300
 
 
+@pytest.mark.slow
 def test_two_jobs_tell_waiting_from_transfer(tmp_path):
     report = diff(write_job(tmp_path / "a", [100, 400]), write_job(tmp_path / "b", [400, 400], transfer_us=70))
     assert times(report, "diff_communication", "part", "delta_us") == {"transfer": 20, "waiting": -150}
@@ -102,6 +103,7 @@ def test_one_rank_of_each_of_two_runs_cannot_tell_them_apart(tmp_path):
     assert (report.tables["diff_communication"].empty, "includes waiting" in report.subject.summary[1]) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [
@@ -118,6 +120,7 @@ def test_the_gate_does_not_pass_a_job_that_lost_its_slow_rank(damage, tmp_path, 
     assert (done.status, "cannot pass" in done.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_whole_jobs_of_different_sizes_can_pass_the_gate(tmp_path, tl):
     base, new = write_job(tmp_path / "a", [400] * 2), write_job(tmp_path / "b", [400] * 3)
     assert tl("diff", base, new, "--fail-above", "1%").status == 0

@@ -7,6 +7,8 @@ from support import collective, mm, notice, one, rows, small_run, times
 import tracelens_core
 from tracelens_core.testing import TraceBuilder
 
+pytestmark = pytest.mark.slow
+
 FOUR = (0, 1, 2, 3)
 
 
@@ -124,7 +126,6 @@ def test_a_folder_with_nothing_to_read(tmp_path, tl):
     assert tl("analyze", tmp_path).is_refusal("a.json", "empty")
 
 
-@pytest.mark.slow
 def test_workers_give_the_same_report(tmp_path, tl):
     write_job(job := tmp_path / "job")
     assert tl("analyze", job, "--json", "--jobs", 2).json == tl("analyze", job, "--json", "--jobs", 1).json
@@ -145,7 +146,6 @@ def post_process_tree(tree):
 """
 
 
-@pytest.mark.slow
 def test_a_dying_worker_costs_only_its_rank(tmp_path):
     (plugin := tmp_path / "dies.py").write_text(DIES.format(pid=os.getpid(), once=False))
     report = tracelens_core.analyze(write_job(tmp_path / "job"), jobs=2, extension_files=[plugin])
@@ -160,7 +160,6 @@ def cluster():
         yield local.scheduler_address
 
 
-@pytest.mark.slow
 def test_a_cluster_gives_the_local_report_though_a_worker_dies(cluster, tmp_path, tl):
     (plugin := tmp_path / "dies.py").write_text(DIES.format(pid=os.getpid(), once=True))
     arguments = ("analyze", write_job(tmp_path / "job"), "--json", "--extension-file", plugin)

@@ -141,6 +141,7 @@ def test_an_id_of_the_wrong_type_costs_no_time(trace):
     assert one(trace.analyze(), "kernels")["gpu_time_us"] == 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress])
 def test_a_cut_file_gives_what_it_holds(compress, trace, tmp_path, tl):
     for number in range(3000):

@@ -41,6 +41,7 @@ def phases(*steps):
     return [phase if isinstance(phase, str) else None for phase in tables(*steps)["vllm_steps"]["phase"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decode_steps", [1, 9])
 @pytest.mark.parametrize("graphs", ["none", "piecewise", "full"])
 @pytest.mark.parametrize(
