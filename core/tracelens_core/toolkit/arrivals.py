@@ -49,7 +49,7 @@ def matched_calls(job: Job) -> pd.DataFrame:
 def _with_late_recordings(job: Job, calls: pd.DataFrame) -> pd.DataFrame:
     runs, match = job.stacked("run").set_index("rank"), calls["match"]
     began_ns = runs["recorded_from_ns"].astype(np.int64).reindex(calls["rank"]).to_numpy()
-    step_ns = 1000 * runs["step_us"].fillna(runs["run_us"]).astype(float).reindex(calls["rank"]).to_numpy()
+    step_ns = 1000 * runs["step_us"].astype(float).fillna(runs["run_us"]).reindex(calls["rank"]).to_numpy()
     before_recording = calls["wait_ns"].groupby(match).transform("max") - (calls["start_ns"] - began_ns)
     unrecorded = before_recording.where(calls["wait_ns"] == 0, 0).clip(lower=0)
     return calls.assign(

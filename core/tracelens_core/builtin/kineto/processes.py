@@ -31,7 +31,7 @@ def tell_processes_apart(whole: Part) -> tuple[list[Lane], list[Notice]]:
     process = _by_place(events, calls) if _is_concatenated(calls) else _by_row(events, calls)
     is_doubtful = process.isna() & events["link"].isin(calls["link"])
     columns["link"][events.index[is_doubtful]] = 0
-    process = process.fillna(process.groupby(events["row"]).transform("first")).fillna(launching[0])
+    process = _or_else(_or_else(process, process.groupby(events["row"]).transform("first")), launching[0])
 
     moved = pd.DataFrame({"lane": events["lane"], "process": process}).groupby(["lane", "process"], sort=False)
     columns["lane"][events.index] = len(lanes) + moved.ngroup().to_numpy()
@@ -75,7 +75,7 @@ def _by_place(events: pd.DataFrame, calls: pd.DataFrame) -> pd.Series:
     launches = calls[["place", "link", "process"]]
     own = pd.merge_asof(events[["place", "link"]], launches, on="place", by="link", direction="nearest")
     nearest = pd.merge_asof(events[["place"]], launches, on="place", direction="nearest")
-    process = own["process"].astype(object).fillna(nearest["process"].astype(object)).set_axis(events.index)
+    process = _or_else(own["process"], nearest["process"]).set_axis(events.index)
 
     # Where each process has a row of its own, that settles the events near the joins between the files too.
     usual = process.groupby(events["row"]).agg(lambda owners: owners.value_counts().index[0])
@@ -100,4 +100,10 @@ def _by_row(events: pd.DataFrame, calls: pd.DataFrame) -> pd.Series:
             if row not in owners and process not in owners.values():
                 owners[row] = process
     sole_launcher = launches.drop_duplicates("link", keep=False).set_index("link")["process"]
-    return events["row"].map(owners).astype(object).fillna(events["link"].map(sole_launcher).astype(object))
+    return _or_else(events["row"].map(owners), events["link"].map(sole_launcher))
+
+
+def _or_else(processes: pd.Series, others: pd.Series | int | str) -> pd.Series:
+    """Fills the gaps. A process may be a number or a name, whose type `fillna` would change in pandas 2."""
+    either = np.where(processes.isna(), np.asarray(others, object), processes.astype(object))
+    return pd.Series(either, processes.index, dtype=object)

@@ -71,7 +71,7 @@ def _by_holder(side: Report, device: Row) -> pd.Series:
 
 def _changes(base: pd.Series, new: pd.Series) -> pd.DataFrame:
     """An edit moves the lines below it, so holders that only one side has are matched without their numbers."""
-    rows = pd.DataFrame({"base_bytes": base, "new_bytes": new}).fillna(0).astype("int64")
+    rows = pd.DataFrame({"base_bytes": base, "new_bytes": new}, dtype="Int64").fillna(0).astype("int64")
     unnumbered = {holder: _LINE_NUMBER.sub("", holder) for holder in base.index.symmetric_difference(new.index)}
     only_base, only_new = (
         {unnumbered[holder] for holder in side.index if holder in unnumbered} for side in (base, new)
