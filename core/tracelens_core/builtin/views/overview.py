@@ -28,7 +28,7 @@ def path_slices(analysis: Analysis, windows: Sequence[Window]) -> Iterator[Slice
         return
     path = analysis.once(Simulation).path
     parts, part_codes = path["part"].cat.categories.tolist(), path["part"].cat.codes.to_numpy()
-    streams = np.append(analysis.work["lane"].to_numpy(), -1)[path["row"].to_numpy()]
+    streams = np.append(analysis.work["lane"].to_numpy(np.intp), -1)[path["row"].to_numpy()]
     lanes = np.maximum(streams, path["lane"].to_numpy())
     sorts = group_numbers(part_codes, lanes)
     labels = [_label(analysis, parts[part_codes[row]], lanes.item(row)) for row in first_rows(sorts)]
