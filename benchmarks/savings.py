@@ -37,12 +37,11 @@ def record(step: Step, path: Path) -> None:
 
 
 def record_both(case: Case, folder: Path) -> tuple[Path, Path]:
-    """The traces before and after the change. A folder that has them already is not recorded again."""
+    """The traces before and after the change."""
     stem = re.sub(r"\W+", "_", case.name).lower()
     faulty, mended = folder / f"{stem}.json", folder / f"{stem}.mended.json"
-    if not mended.exists():
-        record(case.program(False), faulty)
-        record(case.program(True), mended)
+    record(case.program(False), faulty)
+    record(case.program(True), mended)
     return faulty, mended
 
 
@@ -66,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kinds", nargs="*", metavar="KIND")
     parser.add_argument("--models", action="store_true", help="Llama, GPT-2, BERT, ViT and ResNet; needs transformers")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="an existing folder that keeps the traces")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="an existing folder for the traces")
     options = parser.parse_args()
     cases = import_module("savings_models" if options.models else "savings_programs").CASES
     kinds = dict.fromkeys(case.kind for case in cases)

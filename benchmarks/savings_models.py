@@ -100,7 +100,7 @@ def tf32(build: Callable[[], nn.Module], run: Callable[..., Step]):
 
 def channels_last(mended: bool) -> Step:
     layout = torch.channels_last if mended else torch.contiguous_format
-    return training(resnet().to(memory_format=layout), images(16 * BATCH).to(memory_format=layout))
+    return training(resnet().to(memory_format=layout), images(BATCH**2).to(memory_format=layout))
 
 
 def checkpointing(mended: bool) -> Step:
