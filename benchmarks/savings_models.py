@@ -31,7 +31,7 @@ def llama(attention: str = "sdpa") -> nn.Module:
 
 
 def gpt2(attention: str = "sdpa") -> nn.Module:
-    config = transformers.GPT2Config(**SIZES, vocab_size=WORDS, use_cache=False, attn_implementation=attention)
+    config = transformers.GPT2Config(**SIZES, use_cache=False, attn_implementation=attention)
     return transformers.GPT2Model(config).to(DEVICE, DTYPE)
 
 
