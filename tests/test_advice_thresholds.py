@@ -187,3 +187,40 @@ def test_a_run_cannot_be_judged_if_over_half_is_opaque(opaque_us, is_judged, tra
     mm(trace, 1000)
     trace.graph(("k", opaque_us))
     assert (notice(trace.analyze(), "cannot_judge") is None) == is_judged
+
+
+def test_a_cast_that_transposes_is_listed_as_a_transpose(trace):
+    pointwise(trace, "copy_", tensor(500, 1000, dtype="float"), tensor(500, 1000, strides=(1, 500)))
+    assert one(trace.analyze(), "transposes")["kind"] == "copy_inner"
+
+
+def test_an_in_place_op_feeds_the_next(trace):
+    pointwise(trace, "mul_", tensor(1000), 0.9)
+    pointwise(trace, "gt", tensor(1000), 0)
+    pointwise(trace, "logical_not", tensor(1000, dtype="bool"))
+    assert one(trace.analyze(), "fusion")["kernels"] == 3
+
+
+@pytest.mark.parametrize(("other_us", "count"), [(100_000, 1), (160_000, 0)])
+def test_a_slow_kernel_is_described_if_half_a_percent_of_the_gpu_time_could_go(other_us, count, trace):
+    mm(trace, 1000, 4096, 4096, 4096)  # a good kernel takes 283 µs
+    trace.kernel("other", other_us)
+    assert len(found(trace, "below_roofline")) == count
+
+
+def test_a_run_that_is_mostly_unexplained_cannot_be_judged(trace):
+    mm(trace, 100)
+    mm(trace, 100)["ts"] += 1000
+    assert "mostly unexplained time" in notice(trace.analyze(), "cannot_judge")
+
+
+def test_without_places_each_chain_of_ops_is_a_finding_named_after_them(trace):
+    for names, size in ((("neg", "exp"), 1000), (("sin", "cos"), 30)):
+        for name in names:
+            pointwise(trace, name, tensor(size), us=100)
+    assert {finding.title for finding in found(trace, "fuse")} == {"Fuse neg, exp", "Fuse sin, cos"}
+
+
+def test_a_product_that_runs_in_tf32_is_not_told_of_it(trace):
+    mm(trace, 10_000, 4096, 4096, 4096, kernel="sm90_xmma_gemm_f32f32_tf32f32_f32", dtype="float")
+    assert found(trace, "precision") == []

@@ -209,3 +209,28 @@ def test_idle_time_after_a_wait_goes_to_its_op_or_else_to_the_call(around, op, t
     trace.now += 100
     trace.kernel("k", 10)
     assert one(trace.analyze(), "idle", cause="host_sync")["op"] == op
+
+
+def test_without_its_free_the_host_neither_waits_nor_unmaps(trace):
+    trace.kernel("k", 1000)
+    trace.runtime("cudaFree", 1300)
+    trace.now += 500
+    trace.kernel("k", 1000)
+    assert one(trace.analyze(), "findings", kind="allocator")["alone_us"] == 2805 - 2002
+
+
+def test_a_wait_is_named_after_the_op_that_the_user_wrote(trace):
+    trace.kernel("k", 1000)
+    with trace.op("aten::is_nonzero"), trace.op("aten::item"), trace.op("aten::_local_scalar_dense"):
+        trace.synchronize()
+    trace.now += 500
+    trace.kernel("k", 1000)
+    assert "most in aten::is_nonzero" in one(trace.analyze(), "findings", kind="host_sync")["evidence"]
+
+
+def test_a_short_gap_between_two_ops_goes_to_the_one_that_the_host_was_getting_to(trace):
+    trace.now = 5000
+    mm(trace)
+    trace.now += 100
+    pointwise(trace, "relu", tensor(8))
+    assert one(trace.analyze(), "idle")["op"] == "aten::relu"

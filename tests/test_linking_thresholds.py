@@ -5,7 +5,7 @@ import random
 import pytest
 from support import launch, mm, notice, on_gpu
 
-from tracelens_core import Kind
+from tracelens_core import Kind, PseudoOp
 
 SECOND, DAY = 10**6, 86_400 * 10**6
 
@@ -246,3 +246,33 @@ def test_an_overrun_in_a_graph_is_held_against_its_own_kernels_usual_time(trace)
         first, second = trace.graph((name, 5000), ("next", 10))
         second["ts"] = first["ts"] + 1
     assert set_aside(trace) == ["short"]
+
+
+def test_outside_a_graph_a_launched_kernel_may_not_overrun_by_a_millisecond(trace):
+    first = trace.kernel("long", 1000)
+    trace.kernel("next", 10, at=first["ts"] + 1)
+    assert set_aside(trace) == ["long"]
+
+
+@pytest.mark.parametrize(("stream", "names"), [(0, []), (7, ["long"])])
+def test_copies_may_overlap_only_on_stream_zero(stream, names, trace):
+    on_gpu(trace, "long", 1000, 1000, stream, "gpu_memcpy")
+    on_gpu(trace, "next", 1010, 10, stream, "gpu_memcpy")
+    assert set_aside(trace) == names
+
+
+def test_a_missing_start_does_not_make_the_clock_begin_at_zero(trace):
+    mm(trace)
+    on_gpu(trace, "blank", 0, 0)
+    on_gpu(trace, "untimed", None, 5)
+    assert set(set_aside(trace)) == {"blank", "untimed"}
+
+
+def test_a_streams_ends_have_no_neighbours_and_a_pseudo_op_spans_its_launches(trace):
+    trace.kernel("a")
+    trace.kernel("b")
+    tree = trace.load()
+    first, last = tree.find(kind=Kind.KERNEL)
+    assert (tree.previous_on_stream(first), tree.next_on_stream(last)) == (None, None)
+    tree.inject(PseudoOp(name="both"), over=[first, last])
+    assert next(tree.find("both")).duration_ns == 3000

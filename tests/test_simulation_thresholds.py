@@ -259,3 +259,28 @@ def test_a_call_that_takes_no_time_blocks_nothing(trace):
     trace.kernel("a", 10)
     trace.runtime("cudaStreamSynchronize", 0)
     assert blocking_reasons(trace) == []
+
+
+def test_without_its_wait_the_host_works_while_the_kernel_runs(trace):
+    trace.kernel("a", 1000)
+    trace.synchronize()
+    trace.now += 100
+    trace.kernel("b", 10)
+    simulation = analysis_of(trace, plugins=[]).once(Simulation)
+    assert simulation.gain_ns(Change(waits=simulation.blocking_calls["id"])) == 1000 * (2106 - 2002)
+
+
+def test_a_host_that_began_ahead_still_needs_its_own_time_for_the_steps(trace):
+    """The step's kernel waits until 2,002 behind earlier work. The host works from 1,002 to 2,502."""
+    trace.kernel("earlier", 1000)
+    with trace.step(0):
+        trace.kernel("a", 2000)
+        trace.now = 2501.5
+    assert gain(trace, a=inf) == 2000 - 1500
+
+
+def test_a_first_kernel_that_follows_a_wait_is_not_tied_to_an_unrelated_one(trace):
+    trace.runtime("cudaStreamWaitEvent")
+    trace.kernel("b", 100, at=1500)
+    trace.kernel("a", 100, stream=8)
+    assert gain(trace, a=0.5) == 0
