@@ -63,8 +63,9 @@ def test_each_cause_has_its_own_advice_and_saves_its_time(stall, kind, advice):
 
 
 @pytest.mark.parametrize(("in_steps", "is_warm_up"), [([0], True), ([0, 2], False), ([0, 1, 2], False)])
-def test_a_gap_that_recurs_is_not_warm_up(in_steps, is_warm_up):
-    found = first_finding(steps_with(spending(5000, "cpu_op", "aten::normal_"), in_steps))
+@pytest.mark.parametrize(("category", "name"), [("cpu_op", "aten::normal_"), ("cuda_runtime", "cudaFree")])
+def test_a_gap_that_recurs_is_not_warm_up(category, name, in_steps, is_warm_up):
+    found = first_finding(steps_with(spending(5000, category, name), in_steps))
     assert ("warm up" in found["advice"]) == is_warm_up
 
 

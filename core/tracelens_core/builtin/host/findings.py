@@ -137,7 +137,7 @@ def _advice(analysis: Analysis, cause: str, stretches: pd.DataFrame, dominant: H
     is_loaders_work = dominant and not any(word in dominant.name.lower() for word in ("dataloader", "acquire", "poll"))
     if cause == "data_loading" and dominant and is_loaders_work:
         return f"Speed up {_named(dominant)}, or do it ahead of time. Failing that, raise num_workers."
-    if cause == "host_stall" and _may_be_warm_up(analysis, stretches):
+    if cause in ("host_stall", "allocator") and _may_be_warm_up(analysis, stretches):
         return f"{advice} If it is only a first call's, warm up before recording."
     return advice
 
