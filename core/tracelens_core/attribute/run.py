@@ -50,7 +50,7 @@ class Run:
 def find_run(tree: Tree, steps: list[Step], work: pd.DataFrame) -> Run:
     pauses = np.array(tree.recording.pauses, np.int64).reshape(-1, 2)
     if not steps:
-        return span_of(work.iloc[on_longest_device(work)], pauses)
+        return span_of(work, on_longest_device(work), pauses)
     ends, in_step = np.array([step.end_ns for step in steps], np.int64), work["step"].to_numpy() != NONE
     np.maximum.at(ends, work["step"].to_numpy()[in_step], work["end_ns"].to_numpy()[in_step])
     begin = max(steps[0].start_ns, _end_of_earlier_work(tree, steps[0], work))
@@ -58,18 +58,19 @@ def find_run(tree: Tree, steps: list[Step], work: pd.DataFrame) -> Run:
     return Run(begin, int(ends[-1]), ends, pauses)
 
 
-def on_longest_device(work: pd.DataFrame) -> NDArray[np.intp]:
-    """The rows of the device whose first and last events lie furthest apart."""
-    if work.empty:
-        return np.zeros(0, np.intp)
+def on_longest_device(work: pd.DataFrame) -> NDArray[np.bool_]:
+    """Whether each row is of the device whose first and last events lie furthest apart."""
+    if len(work["device"].cat.categories) < 2 or work.empty:
+        return np.ones(len(work), bool)
     by_device = work.groupby("device", observed=True)
     spans = by_device["end_ns"].max() - by_device["start_ns"].min()
-    return np.flatnonzero(work["device"] == spans.idxmax())
+    return np.asarray(work["device"] == spans.idxmax())
 
 
-def span_of(work: pd.DataFrame, pauses: Times) -> Run:
-    """A run without steps, from the first event to the last."""
-    begin, end = (int(work["start_ns"].min()), int(work["end_ns"].max())) if len(work) else (0, 0)
+def span_of(work: pd.DataFrame, chosen: NDArray[np.bool_], pauses: Times) -> Run:
+    """A run without steps, from the first of the chosen rows to the last."""
+    starts, ends = (work[column].to_numpy()[chosen] for column in ("start_ns", "end_ns"))
+    begin, end = (int(starts.min()), int(ends.max())) if starts.size else (0, 0)
     return Run(begin, end, np.zeros(0, np.int64), pauses)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core.attribute.analysis import Analysis
-from tracelens_core.simulate.series import Floats
+from tracelens_core.simulate.junctions import Floats
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, rows_by_group, sum_by
 
 OpTimes = dict[str, Floats]

@@ -1,14 +1,15 @@
 """From an `Analysis` to its dependencies. With nothing changed they give back the recorded times exactly."""
 
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from tracelens_core.attribute.analysis import Analysis
 from tracelens_core.attribute.run import Run, on_longest_device, span_of
 from tracelens_core.simulate import host_rules, stream_rules, wait_rules
-from tracelens_core.simulate.edges import ORIGIN, Dependencies, Edges, Indices
+from tracelens_core.simulate.edges import ORIGIN, Dependencies, Edges
 from tracelens_core.simulate.host import find_chain
 from tracelens_core.simulate.points import Points
 from tracelens_core.simulate.tracks import lay_out
@@ -29,77 +30,83 @@ RULES: list[Callable[[Points], Edges]] = [
 
 def find_points(analysis: Analysis) -> Points:
     work = analysis.on_device.work
-    return Points(analysis.tree, work, find_chain(analysis, work), lay_out(work))
+    return Points(analysis.tree, work, find_chain(analysis, work), lay_out(work), analysis.run)
 
 
-def find_dependencies(analysis: Analysis, points: Points) -> tuple[Dependencies, Indices]:
+def find_dependencies(analysis: Analysis, points: Points) -> tuple[Dependencies, NDArray[np.int32]]:
     """Also gives, for each point, the edge that binds it."""
     work, run = points.work, analysis.run
-    span, span_rows = _longest_device(points, run)
-    on_gpu = np.column_stack([points.tracks.starts, points.tracks.ends]).ravel()
-    moments = np.concatenate([points.host.times, on_gpu, [run.end_ns]])
-    times = np.append(min(moments.min(), run.begin_ns), moments)
-
+    span, is_in_span = _longest_device(points, run)
     chain = host_rules.host_work(points)
-    ending = _ending(analysis, points, span_rows, last_point=len(times) - 1)
-    edges = _joined([stream_rules.own_work(points), chain, *(rule(points) for rule in RULES), ending], len(times))
-    slack, binding = _slack(times, edges)
-    steps = analysis.steps
+    ending = _ending(analysis, points, is_in_span)
+    parts = [stream_rules.own_work(points), chain, *(rule(points) for rule in RULES), ending]
+    parts.append(_from_the_origin(parts, len(points.times)))
+    slack, binding = _slack(points.times, parts)
+
+    steps, span_ends = analysis.steps, points.end_of(_last_on_tracks(points, is_in_span))
     stalls = [overhead for overhead in analysis.tree.recording.overheads if overhead.cause == "profiler"]
     dependencies = Dependencies(
-        times=times,
-        edges=edges.without_latencies(),
+        points=len(points.times),
+        edges=Edges.joined([part.without_latencies() for part in parts]),
         slack=slack,
         chain=slice(len(work), len(work) + len(chain)),
-        event_ids=pd.Index(work["id"].to_numpy()),
+        event_ids=work["id"].to_numpy(),
         durations=work["duration_ns"].to_numpy(),
         collectives=np.flatnonzero(work["activity"] == "comm"),
         run=run,
         steps_span=(steps[0].start_ns, steps[-1].end_ns) if steps else (run.begin_ns, run.begin_ns),
         span=span,
-        span_rows=span_rows,
+        span_ends=span_ends,
+        span_ends_ns=points.times[span_ends],
         stalls=union([stall.start_ns for stall in stalls], [stall.end_ns for stall in stalls]),
     )
     return dependencies, binding
 
 
-def _joined(parts: list[Edges], points: int) -> Edges:
-    """A point that has no cause follows the origin."""
+def _from_the_origin(parts: list[Edges], points: int) -> Edges:
+    """To each point that has no other cause."""
     has_cause = np.zeros(points, bool)
     for part in parts:
         has_cause[part.target] = True
-    return Edges.joined([*parts, Edges.of(ORIGIN, np.flatnonzero(~has_cause)[1:])])
+    return Edges.of(ORIGIN, np.flatnonzero(~has_cause)[1:])
 
 
-def _longest_device(points: Points, run: Run) -> tuple[Run, Indices]:
+def _longest_device(points: Points, run: Run) -> tuple[Run, NDArray[np.bool_]]:
     work = points.work
     if work.empty:
-        return run, np.zeros(0, np.intp)
-    rows = on_longest_device(work)
-    return span_of(work.iloc[rows], run.pauses), rows
+        return run, np.zeros(0, bool)
+    is_on_it = on_longest_device(work)
+    return span_of(work, is_on_it, run.pauses), is_on_it
 
 
-def _ending(analysis: Analysis, points: Points, span_rows: Indices, last_point: int) -> Edges:
+def _last_on_tracks(points: Points, counts: NDArray[np.bool_]) -> list[int]:
+    return [own[-1] for track in points.tracks.rows if (own := track[counts[track]]).size]
+
+
+def _ending(analysis: Analysis, points: Points, is_in_span: NDArray[np.bool_]) -> Edges:
     """The run is over when the last of its events on each track has ended, and the host has ended the last step."""
-    counts = np.zeros(len(points.work), bool)
-    counts[np.flatnonzero(points.work["step"] >= 0) if analysis.steps else span_rows] = True
-    last_rows = [own[-1] for track in points.tracks.rows if (own := track[counts[track]]).size]
-    sources = points.end_of(last_rows).tolist()
+    counts = points.work["step"].to_numpy() >= 0 if analysis.steps else is_in_span
+    sources = points.end_of(_last_on_tracks(points, counts)).tolist()
     if analysis.steps or analysis.on_host:
         host_end = analysis.steps[-1].end_ns if analysis.steps else analysis.run.end_ns
         sources.append(int(np.searchsorted(points.host.times, host_end)) + 1)
-    return Edges.of(sources, np.full(len(sources), last_point))
+    return Edges.of(sources, np.full(len(sources), len(points.times) - 1))
 
 
-def _slack(times: Times, edges: Edges) -> tuple[Times, Indices]:
+def _slack(times: Times, parts: list[Edges]) -> tuple[Times, NDArray[np.int32]]:
     """Each point is bound by its edge with the least slack. That edge takes whatever delay no rule accounts for."""
-    expected = edges.work_to - edges.work_from + edges.latency
-    slack = np.maximum(times[edges.target] - times[edges.source] - expected, 0)
-    least = np.full(len(times), np.iinfo(np.int64).max)
-    np.minimum.at(least, edges.target, slack)
-    tightest = np.flatnonzero(slack == least[edges.target])
-    binding = np.full(len(times), len(edges))
-    np.minimum.at(binding, edges.target[tightest], tightest)
+    firsts = [0, *accumulate(map(len, parts))]
+    slack, least = np.empty(firsts[-1], np.int64), np.full(len(times), np.iinfo(np.int64).max)
+    by_part = np.split(slack, firsts[1:-1])
+    for edges, own in zip(parts, by_part, strict=True):
+        expected = edges.work_to - edges.work_from + edges.latency
+        np.maximum(times.take(edges.target) - times.take(edges.source) - expected, 0, out=own)
+        np.minimum.at(least, edges.target, own)
+
+    binding = np.full(len(times), len(slack), np.int32)
+    for edges, own, first in zip(parts, by_part, firsts, strict=False):
+        tightest = np.flatnonzero(own == least.take(edges.target))
+        np.minimum.at(binding, edges.target[tightest], (first + tightest).astype(np.int32))
     binding[ORIGIN] = -1
     slack[binding[1:]] = 0
     return slack, binding

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tracelens_core.attribute.run import Run
@@ -69,15 +68,15 @@ class Edges:
 class Dependencies:
     """All that a replay needs of one trace. It is small, so the ranks of a job can be brought together."""
 
-    times: Times
-    """When each point was recorded. The last is the end of the run."""
+    points: int
+    """How many there are. The last is the end of the run."""
     edges: Edges
     """First comes one from the start to the end of each GPU event, then the host's chain, then the rest."""
     slack: Times
     """How much longer each edge could have been without delaying its target. Every point has an edge with none."""
     chain: slice
     """The edges of the host's chain."""
-    event_ids: pd.Index
+    event_ids: Indices
     durations: Times
     """Of the GPU events, as recorded."""
     collectives: Indices
@@ -87,7 +86,8 @@ class Dependencies:
     """When the host began the first step and ended the last."""
     span: Run
     """From the first GPU event to the last, on the device that was at work longest."""
-    span_rows: Indices
-    """That device's events."""
+    span_ends: NDArray[np.int32]
+    """The last point on each of that device's tracks."""
+    span_ends_ns: Times
     stalls: tuple[Times, Times]
     """The starts and ends of the profiler's own stalls."""

@@ -7,52 +7,41 @@ them. So its gain is its shortest distance from the origin, and no loop over the
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from tracelens_core.simulate.series import Floats, Numbers, Series
+from tracelens_core.simulate.junctions import Floats, Junctions, Numbers
 
 
 class GainSolver:
-    def __init__(self, source: Numbers, target: Numbers, origins: list[int], points: int) -> None:
-        self._series = series = Series(source, target, points)
-        self._sources = source[series.edges_to_heads]
-        self._between_series = _ShortestWays(
-            series.number_of[self._sources],
-            series.number_of[target[series.edges_to_heads]],
-            series.number_of[origins].tolist(),
-            series.count,
-        )
+    def __init__(self, source: Numbers, target: Numbers, origins: Numbers, asked: Numbers, points: int) -> None:
+        self._asked = asked
+        self._junctions = junctions = Junctions(source, target, np.append(origins, asked), points)
+        self._ways = _ShortestWays(junctions.source, junctions.target, junctions.before(origins), junctions.count)
 
     def gains(self, room: Floats) -> Floats:
-        """Negative room, as on an edge that got longer, gives negative gains."""
-        series = self._series
-        gains = series.room_from_heads(room)
-        of_heads = self._between_series.lengths(gains.take(self._sources) + room.take(series.edges_to_heads))
-        gains += of_heads.take(series.number_of)
+        """Of the points that are asked for. Negative room, as on an edge that got longer, gives negative gains."""
+        junctions = self._junctions
+        sums = junctions.running_sums(room)
+        between = junctions.room_between(room, sums)
+        # Rounding in the sums must not pass for an edge that got longer.
+        of_junctions = self._ways.lengths(between.clip(0) if room.min() >= 0 else between)
+        gains = of_junctions[junctions.before(self._asked)] + junctions.room_up_to(self._asked, sums)
         gains[np.isinf(gains)] = 0  # every way to the point was lifted
         return gains
 
 
 class _ShortestWays:
-    def __init__(self, source: Numbers, target: Numbers, origins: list[int], points: int) -> None:
-        self._origins, self._points = origins, points
-        # A sparse matrix would add up parallel edges, so each pair of points keeps only its tightest.
-        pair = source.astype(np.int64) * points + target
-        order = np.argsort(pair, kind="stable").astype(np.int32)
-        is_first = np.diff(pair[order], prepend=-1) != 0
-        self._firsts, self._parallel = order[is_first], order[~is_first]
-        self._first_of_parallel = (is_first.cumsum(dtype=np.int32) - 1)[~is_first]
-        self._source, self._target = source[self._firsts], target[self._firsts]
-        self._row_starts = np.searchsorted(self._source, np.arange(points + 1)).astype(np.int32)
+    def __init__(self, source: Numbers, target: Numbers, origins: NDArray[np.intp], points: int) -> None:
+        self._source, self._target, self._origins, self._points = source, target, origins, points
+        self._row_starts = np.searchsorted(source, np.arange(points + 1)).astype(np.int32)
 
     def lengths(self, room: Floats) -> Floats:
-        tightest = room.take(self._firsts)
-        np.minimum.at(tightest, self._first_of_parallel, room[self._parallel])
-        if tightest.min(initial=0) >= 0:
-            return self._distances(tightest)
-        lateness = self._lateness_bound(tightest)
-        return self._distances((tightest + lateness[self._target] - lateness[self._source]).clip(0)) - lateness
+        if room.min(initial=0) >= 0:
+            return self._distances(room)
+        lateness = self._lateness_bound(room)
+        return self._distances((room + lateness[self._target] - lateness[self._source]).clip(0)) - lateness
 
     def _distances(self, room: Floats) -> Floats:
         return np.asarray(dijkstra(self._matrix(room), indices=self._origins, min_only=True))

@@ -23,8 +23,8 @@ def critical_path(dependencies: Dependencies, points: Points, binding: Indices) 
     edges, run = dependencies.edges, dependencies.run
     path = _binding_edges(dependencies, binding)
     # Where the two clocks disagree, an effect can seem to come before its cause. The cause is then cut short.
-    ends = np.minimum.accumulate(dependencies.times[edges.target[path]][::-1])[::-1]
-    starts = np.append(dependencies.times[ORIGIN], ends[:-1])
+    ends = np.minimum.accumulate(points.times[edges.target[path]][::-1])[::-1]
+    starts = np.append(points.times[ORIGIN], ends[:-1])
 
     # Each edge is a delay, its work, and another delay. Any of them may be empty.
     has_work = edges.work_to[path] > edges.work_from[path]

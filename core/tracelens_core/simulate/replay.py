@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import accumulate
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import ORIGIN, Dependencies, Indices
 from tracelens_core.simulate.gains import GainSolver
 from tracelens_core.simulate.scenario import HostWork, Scenario
-from tracelens_core.simulate.series import Floats
+from tracelens_core.simulate.junctions import Floats
 from tracelens_core.toolkit.intervals import Times
 
 Scenarios = Mapping[int, Scenario]
@@ -48,20 +48,21 @@ class Replay:
         self._gains_of_stalls: dict[Window, dict[int, Floats]] = {}
         self._host_work: dict[tuple[int, Window], HostWork] = {}
         self._work_in_steps = {rank: _work_in_steps(own) for rank, own in ranks.items()}
-        firsts = [0, *accumulate(len(own.times) for own in ranks.values())]
-        self._first_point = dict(zip(ranks, firsts, strict=False))
-        sources, targets = [], []
-        for rank, own in ranks.items():
-            source, target = (points + self._first_point[rank] for points in (own.edges.source, own.edges.target))
-            sources.append(source)
-            targets.append(target)
+        firsts = [0, *accumulate(own.points for own in ranks.values())]
+        sources, targets, asked = [], [], []
+        for first, (rank, own) in zip(firsts, ranks.items(), strict=False):
+            sources.append(own.edges.source + first if first else own.edges.source)
+            targets.append(own.edges.target + first)
+            asked.append(np.append(own.span_ends, np.int32(own.points - 1)) + first)
             if met := self._meetings.get(rank):
-                last_arrival = (firsts[-1] + met.numbers).astype(np.int32)
-                sources += [source[met.rows], last_arrival]
-                targets += [last_arrival, target[met.rows]]
+                # The way through the last arrival takes the place of the event's own edge.
+                last_arrival, ends = (firsts[-1] + met.numbers).astype(np.int32), targets[-1][met.rows]
+                targets[-1][met.rows] = last_arrival
+                sources.append(last_arrival)
+                targets.append(ends)
         points = firsts[-1] + max((int(met.numbers.max(initial=-1)) + 1 for met in self._meetings.values()), default=0)
-        origins = [first + ORIGIN for first in self._first_point.values()]
-        self._solver = GainSolver(np.concatenate(sources), np.concatenate(targets), origins, points)
+        origins = np.array(firsts[:-1], np.int32) + ORIGIN
+        self._solver = GainSolver(_joined(sources), _joined(targets), origins, _joined(asked), points)
 
     def runs_ns(self, scenarios: Scenarios) -> dict[int, int]:
         """How long each rank's run would be."""
@@ -76,8 +77,7 @@ class Replay:
         spans = {}
         for rank, gains in self._gains(scenarios, _THE_SPAN).items():
             own = self.ranks[rank]
-            ends = own.edges.target[own.span_rows]
-            sooner = (own.span.end_ns - own.times[ends] + gains[ends]).min() if ends.size else gains[-1]
+            sooner = (own.span.end_ns - own.span_ends_ns + gains[:-1]).min() if own.span_ends.size else gains[-1]
             spans[rank] = round(max(own.span.ns - sooner, 0))
         return spans
 
@@ -88,7 +88,10 @@ class Replay:
         return float(min(work.ns.sum() - scenario.host_ns_removed(work).sum(), self.ranks[rank].run.ns))
 
     def _gains(self, scenarios: Scenarios, window_of: Window) -> dict[int, Floats]:
-        """Gains count from the run as it would be without the profiler's stalls. Hiding those is no gain."""
+        """Of each of a rank's `span_ends`, and then of its run's end.
+
+        Gains count from the run as it would be without the profiler's stalls. Hiding those is no gain.
+        """
         gains = self._gains_without_stalls(scenarios, window_of)
         if not any(own.stalls[0].size for own in self.ranks.values()):
             return gains
@@ -107,10 +110,15 @@ class Replay:
             room.append(scenario.ns_removed(own, window_of(own), self._host_work[rank, window_of]))
             room[-1] += own.slack
             if met := self._meetings.get(rank):
-                room[-1][met.rows] = np.inf  # the way through the last arrival takes the place of the event's own edge
-                room += _room_in_collectives(own, met, scenario, window_of(own))
-        gains = self._solver.gains(np.concatenate(room) if len(room) > 1 else room[0])
-        return {rank: gains[first : first + len(self.ranks[rank].times)] for rank, first in self._first_point.items()}
+                room[-1][met.rows], from_last_arrival = _room_in_collectives(own, met, scenario, window_of(own))
+                room.append(from_last_arrival)
+        gains = self._solver.gains(_joined(room))
+        lasts = list(accumulate(len(own.span_ends) + 1 for own in self.ranks.values()))
+        return dict(zip(self.ranks, np.split(gains, lasts[:-1]), strict=True))
+
+
+def _joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _room_in_collectives(own: Dependencies, met: Meetings, scenario: Scenario, window: Run) -> list[Floats]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import HOST, Dependencies, Indices
-from tracelens_core.simulate.series import Floats
+from tracelens_core.simulate.junctions import Floats
+from tracelens_core.toolkit.grouping import positions
 from tracelens_core.toolkit.intervals import Times, overlap, union
 
 
@@ -108,4 +108,4 @@ class Scenario:
 
 def rows_of_events(dependencies: Dependencies, event_ids: Indices) -> Indices:
     """-1 for an id that is not among the work."""
-    return np.asarray(dependencies.event_ids.get_indexer(pd.Index(event_ids.ravel())))
+    return positions(dependencies.event_ids, event_ids.ravel())

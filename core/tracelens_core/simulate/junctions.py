@@ -1,0 +1,73 @@
+"""The few points of a graph at which a search for shortest ways has anything to decide.
+
+Points are numbered along chains: the host's calls, and each track's events. Other edges enter and leave those chains.
+Of several entries with no exit between them, only the best counts, so the last of them can stand for all. That one is
+a junction. The room along a chain, to or from a junction, is a difference of running sums.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Numbers = NDArray[np.int32]
+
+_NO_EDGE = -1
+
+
+class Junctions:
+    """A graph of junctions with the same shortest ways. An edge from one point to the next must never be lifted."""
+
+    def __init__(self, source: Numbers, target: Numbers, kept: Numbers, points: int) -> None:
+        """The `kept` points are those that the search begins or ends at."""
+        self._edge_into = np.full(points, _NO_EDGE, np.int32)
+        along = np.flatnonzero(source + 1 == target)
+        self._edge_into[target[along]] = along
+        self._chain_starts = np.flatnonzero(self._edge_into == _NO_EDGE)
+
+        is_across = np.ones(len(source), bool)
+        is_across[self._edge_into[self._edge_into != _NO_EDGE]] = False
+        exits = np.concatenate([source[is_across], kept, self._chain_starts[1:] - 1, [points - 1]], dtype=np.int32)
+        self._points, next_entries = _find(np.append(self._chain_starts, target[is_across]), exits, points)
+        self.count = len(self._points)
+
+        onward = self._edge_into[next_entries]
+        is_across[onward[onward != _NO_EDGE]] = True
+        edges = np.flatnonzero(is_across).astype(np.int32)
+        pair = self.before(source[edges]) * self.count + np.searchsorted(self._points, target[edges])
+        order = np.argsort(pair, kind="stable")
+        self._edges, pair = edges[order], pair[order]
+        self._from, self._to = source[self._edges], target[self._edges]
+        self._first_of_pair = np.flatnonzero(np.diff(pair, prepend=-1))
+        self.source, self.target = (ends.astype(np.int32) for ends in np.divmod(pair[self._first_of_pair], self.count))
+        """The edges between junctions, in the order of their sources. No two are parallel."""
+
+    def before(self, points: Numbers) -> NDArray[np.intp]:
+        """The junction through which all ways to each exit, or kept point, lead."""
+        return np.searchsorted(self._points, points, side="right") - 1
+
+    def running_sums(self, room: Floats) -> Floats:
+        """For each point, the room along all chains up to it."""
+        sums = room.take(self._edge_into)
+        sums[self._chain_starts] = 0
+        return np.cumsum(sums, out=sums)
+
+    def room_between(self, room: Floats, sums: Floats) -> Floats:
+        """For each edge between junctions, that of the tightest way that it stands for."""
+        across = sums.take(self._from)
+        across -= sums.take(self._to)
+        across += room.take(self._edges)
+        at_junctions = sums[self._points]
+        return np.minimum.reduceat(across, self._first_of_pair) + at_junctions[self.target] - at_junctions[self.source]
+
+    def room_up_to(self, points: Numbers, sums: Floats) -> Floats:
+        """From the junction before each kept point."""
+        return sums[points] - sums[self._points[self.before(points)]]
+
+
+def _find(entries: NDArray[np.intp], exits: Numbers, points: int) -> tuple[Numbers, Numbers]:
+    """The entries that have an exit before the next entry; and those next entries."""
+    is_entry, is_exit = np.zeros((2, points), bool)
+    is_entry[entries] = is_exit[exits] = True
+    in_order = np.flatnonzero(is_entry).astype(np.int32)
+    has_exit = np.logical_or.reduceat(is_exit, in_order)
+    return in_order[has_exit], in_order[1:][has_exit[:-1]]
