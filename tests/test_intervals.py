@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracelens_core.link.nesting import last_at_least, nearest_marked
+from tracelens_core.link.nesting import nearest_marked
+from tracelens_core.link.pyramid import Pyramid
 from tracelens_core.toolkit import intervals
 
 INTERVALS = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 15)).map(lambda p: (p[0], p[0] + p[1])), max_size=12)
@@ -66,9 +67,9 @@ def test_the_split_gives_each_moment_one_part(compute, comm, memcpy):
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=70), st.integers(0, 31))
 def test_last_at_least(values, wanted):
-    upto = np.arange(-1, len(values))
-    found = last_at_least(np.array(values), upto, np.full(len(upto), wanted))
-    assert found.tolist() == [max((i for i in range(last + 1) if values[i] >= wanted), default=-1) for last in upto]
+    upto = np.flatnonzero(np.maximum.accumulate(values) >= wanted)
+    found = Pyramid(np.array(values)).last_at_least(upto, np.full(len(upto), wanted))
+    assert found.tolist() == [max(i for i in range(last + 1) if values[i] >= wanted) for last in upto]
 
 
 @given(st.lists(st.tuples(st.integers(1, 2), st.integers(0, 60)), min_size=1, max_size=150))

@@ -192,7 +192,7 @@ def test_what_runs_at_a_moment_is_the_latest_event_around_it_on_that_thread(seed
     for number, start in enumerate(dice.sample(range(1000), 60)):
         trace.add("cpu_op", str(number), start, dice.randint(1, 80), tid=dice.randint(1, 3))
     tree = trace.load()
-    spans = list(tree.spans(tree.ids()).itertuples())
+    spans = list(tree.table(tree.ids(), "id", "lane", "start_ns", "end_ns").itertuples())
     asked = [(dice.choice(spans).lane, 1000 * dice.randrange(1100)) for _ in range(200)]
 
     def by_search(lane, moment):

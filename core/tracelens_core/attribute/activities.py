@@ -17,7 +17,7 @@ ACTIVITIES = ("compute", "comm", "memcpy")
 class Activities(NamedTuple):
     """Each has a value per row of the work."""
 
-    own_category: NDArray[np.object_]
+    own_category: "pd.Categorical[str]"
     """By the event's name alone."""
     is_communication: NDArray[np.bool_]
     is_transfer: NDArray[np.bool_]
@@ -39,7 +39,9 @@ def find_activities(work: pd.DataFrame, describer: Describer) -> Activities:
     activity[is_copy] = ACTIVITIES.index("memcpy")
     activity[is_communication] = ACTIVITIES.index("comm")
     return Activities(
-        own_category=per_name(work["name"], category_of, object),
+        own_category=pd.Categorical(list(map(category_of, work["name"].cat.categories)))[
+            work["name"].cat.codes.to_numpy()
+        ],
         is_communication=is_communication,
         is_transfer=is_copy & (is_communication | per_name(work["name"], is_host_transfer)),
         activity=pd.Categorical.from_codes(activity, pd.Index(ACTIVITIES)),

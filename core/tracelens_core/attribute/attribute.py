@@ -9,6 +9,7 @@ from tracelens_core.attribute.answers import Answers
 from tracelens_core.attribute.describing import Describer
 from tracelens_core.attribute.devices import identify
 from tracelens_core.attribute.groups import find_groups
+from tracelens_core.attribute.inner_ops import InnerOps
 from tracelens_core.attribute.modules import find_modules
 from tracelens_core.attribute.owners import find_owners, owner_signatures
 from tracelens_core.attribute.passes import find_passes
@@ -35,8 +36,9 @@ def attribute(
 
     work = work.assign(owner=find_owners(graph, tree, work, models))
     work = work.assign(**{"pass": find_passes(graph, tree, work), "module": find_modules(graph, tree, work)})
-    signature = owner_signatures(graph, tree, work, models)
-    groups, columns = find_groups(graph, tree, work, signature, Describer(tree, answers, models))
+    inner = InnerOps(graph, models.with_children)
+    signature = owner_signatures(graph, tree, work, inner)
+    groups, columns = find_groups(graph, tree, work, signature, Describer(tree, answers, models, inner))
 
     on_host = not graph.gpu.size
     device_name, identified = (None, None) if on_host else _device(tree, work, known)

@@ -84,8 +84,7 @@ def compiled_replays(tree: Tree) -> Ids:
 
 def _ops_by_graph(tree: Tree, graphs: Ids) -> tuple[dict[int, list[int]], dict[int, list[tuple[str, int]]]]:
     """Each graph's products and convolutions in time order: their ids, and keys that are equal for equal calls."""
-    ops = np.concatenate([tree.ids(_PRODUCT, ordered=False), tree.ids(_CONVOLUTION, ordered=False)])
-    ops = ops[ops < tree.recorded_events]
+    ops = np.concatenate([tree.recorded_ids(_PRODUCT), tree.recorded_ids(_CONVOLUTION)])
     ops = ops[tree.nearest(tree.parent_ids(ops), ops) == NONE]
     table = tree.table(ops).assign(graph=tree.nearest(ops, graphs))
     table = table[table["graph"] != NONE].sort_values("start_ns", kind="stable")

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tracelens_core.attribute.answers import Answers
+from tracelens_core.attribute.inner_ops import InnerOps
 from tracelens_core.errors import PluginError
 from tracelens_core.link.nesting import NONE
 from tracelens_core.link.tree import Tree
@@ -25,8 +26,8 @@ class Description(NamedTuple):
 
 
 class Describer:
-    def __init__(self, tree: Tree, answers: Answers, models: Models) -> None:
-        self._tree, self._answers, self._models = tree, answers, models
+    def __init__(self, tree: Tree, answers: Answers, models: Models, inner: InnerOps) -> None:
+        self._tree, self._answers, self._models, self._inner = tree, answers, models, inner
         self.kernel_category = cache(self._kernel_category)
 
     def describe(self, event_id: int, forward_id: int, kernels: tuple[str, ...]) -> Description:
@@ -47,8 +48,8 @@ class Describer:
 
     def _op(self, event_id: int, kernels: tuple[str, ...], forward: Op | None) -> Op:
         event = self._tree.event(event_id)
-        inside = self._tree.children(event) if event.name in self._models.with_children else []
-        children = tuple(Op(name=e.name, inputs=e.inputs) for e in inside if e.kind == Kind.OP and not e.is_pseudo)
+        inside = map(self._tree.event, self._inner.of(event_id))
+        children = tuple(Op(name=child.name, inputs=child.inputs) for child in inside)
         if pseudo := self._tree.pseudo_op(event):
             forward, children = pseudo.forward, pseudo.children
         return Op(

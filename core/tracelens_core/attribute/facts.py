@@ -14,6 +14,7 @@ from tracelens_core.schema.events import Kind
 from tracelens_core.toolkit.collectives import describe_collectives
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, per_name
 from tracelens_core.toolkit.kernels import is_helper
+from tracelens_core.toolkit.searching import positions
 
 Mask = NDArray[np.bool_]
 ORIGINS: tuple[Origin, ...] = get_args(Origin)
@@ -32,20 +33,22 @@ def origins(work: pd.DataFrame, recorded_events: int) -> Ids:
 def helpers(work: pd.DataFrame, call: Ids, is_of_whole_op: Mask) -> Mask:
     """Only beside a maths kernel: the memset of a `zero_` is its whole work."""
     looks_like_one = is_of_whole_op & (work["kind"].to_numpy() >= Kind.KERNEL) & per_name(work["name"], is_helper)
-    return np.asarray(looks_like_one & pd.Series(call).isin(call[is_of_whole_op & ~looks_like_one]))
+    return np.asarray(looks_like_one & np.isin(call, call[is_of_whole_op & ~looks_like_one], kind="table"))
 
 
 def wraps_same_work(tree: Tree, owner: Ids, category: NDArray[Any], has_cost: Mask) -> Mask:
     """Rows whose owner has, inside it, another costed owner of its category. The work counts at the inner one."""
-    owners, first = np.unique(owner[has_cost], return_index=True)
-    categories = category[has_cost][first]
+    first = np.flatnonzero(has_cost)[first_rows(group_numbers(owner[has_cost]))]
+    owners, categories = owner[first], category[first]
     outer = tree.nearest(tree.parent_ids(owners), owners)
-    repeats = (outer != NONE) & (categories[np.searchsorted(owners, outer)] == categories)
-    return np.asarray(has_cost & pd.Series(owner).isin(outer[repeats]))
+    repeats = (outer != NONE) & (categories[positions(owners, outer)] == categories)
+    return np.asarray(has_cost & np.isin(owner, outer[repeats]))
 
 
 def lost_a_kernel(graph: Graph, tree: Tree, work: pd.DataFrame) -> Mask:
     """All of a call's work over part of its time would be too high a rate."""
+    if not graph.bare_launches.size:
+        return np.zeros(len(work), bool)
     owners = work["owner"]
     short_of_one = tree.nearest(graph.bare_launches, owners[(owners != NONE) & (work["kind"] >= Kind.KERNEL)])
     return np.asarray(owners.isin(short_of_one[short_of_one != NONE]))

@@ -52,7 +52,7 @@ def find_groups(graph: Graph, tree: Tree, work: pd.DataFrame, signature: Ids, de
     described = _describe_signatures(tree, work, signature, is_own, describer)
 
     by_kernel = np.array([each.category == BY_KERNEL for each in described], bool)[signature]
-    category = _categories(np.array([each.category for each in described], object)[signature], by_kernel, activities)
+    category = _categories(described, signature, by_kernel, activities)
     call = np.where((owner == NONE) | activities.is_transfer, work["id"], owner)
     has_cost = is_own & np.array([each.cost is not None for each in described], bool)[signature]
     collectives = facts.collective_names(tree, work, activities.is_communication)
@@ -100,11 +100,17 @@ def _describe_signatures(
     return [describer.describe(event, forward, tuple(kernels.get(n, ()))) for n, (event, forward) in enumerate(pairs)]
 
 
-def _categories(of_owner: NDArray[np.object_], by_kernel: Mask, activities: Activities) -> "pd.Categorical[str]":
-    category = np.where(by_kernel, activities.own_category, of_owner)
-    category[activities.is_transfer] = "memcpy"
-    category[activities.is_communication] = "communication"
-    return pd.Categorical(category)
+def _categories(
+    described: list[Description], signature: Ids, by_kernel: Mask, activities: Activities
+) -> "pd.Categorical[str]":
+    of_owners, of_kernels = [each.category for each in described], activities.own_category
+    names = pd.Index(sorted({*of_owners, *of_kernels.categories, "memcpy", "communication"}))
+    codes = names.get_indexer(pd.Index(of_owners, dtype=object))[signature]
+    codes[by_kernel] = names.get_indexer(of_kernels.categories)[of_kernels.codes[by_kernel]]
+    codes[activities.is_transfer] = names.get_loc("memcpy")
+    codes[activities.is_communication] = names.get_loc("communication")
+    is_used = np.bincount(codes, minlength=len(names)) > 0
+    return pd.Categorical.from_codes((is_used.cumsum() - 1)[codes], names[is_used])
 
 
 def _group(key: _Key, description: Description, category: str) -> OpGroup:

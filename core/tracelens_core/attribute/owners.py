@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from tracelens_core.attribute.inner_ops import InnerOps
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind, PseudoOp
+from tracelens_core.schema.events import PseudoOp
 from tracelens_core.schema.models import Models
 from tracelens_core.toolkit.grouping import group_numbers
+from tracelens_core.toolkit.searching import positions
 from tracelens_core.toolkit.work import owning_ops
 
 
@@ -17,12 +19,12 @@ def find_owners(graph: Graph, tree: Tree, work: pd.DataFrame, models: Models) ->
     launch = np.where(work["replayed"], NONE, work["launch"])
     owner = owning_ops(tree, launch, lambda name: models.claim_for(name) is not None)
     if graph.claims:
-        rows = pd.Index(work["id"]).get_indexer(pd.Index(np.fromiter(graph.claims, np.intp)))
+        rows = positions(work["id"], np.fromiter(graph.claims, np.intp))
         owner[rows[rows >= 0]] = np.fromiter(graph.claims.values(), np.intp)[rows >= 0]
     return owner
 
 
-def owner_signatures(graph: Graph, tree: Tree, work: pd.DataFrame, models: Models) -> Ids:
+def owner_signatures(graph: Graph, tree: Tree, work: pd.DataFrame, inner: InnerOps) -> Ids:
     """A number per row, equal where a model could not tell the owners apart. A row without one stands for itself."""
     columns, owner = graph.columns, work["owner"].to_numpy()
     is_pseudo = owner >= graph.recorded
@@ -33,7 +35,7 @@ def owner_signatures(graph: Graph, tree: Tree, work: pd.DataFrame, models: Model
     return group_numbers(
         columns.name[recorded],
         columns.inputs[recorded],
-        _digest_of_children(graph, models.with_children)[recorded],
+        inner.digests(recorded),
         pseudo,
         np.where(forward == NONE, NONE, columns.name[forward]),
         np.where(forward == NONE, NONE, columns.inputs[forward]),
@@ -47,15 +49,3 @@ def _pseudo_op_numbers(ops: list[PseudoOp]) -> Ids:
     instances = {id(op): op for op in ops}
     of_instance = {identity: numbers.setdefault(op, len(numbers)) for identity, op in instances.items()}
     return np.array([of_instance[id(op)] for op in ops], np.intp)
-
-
-def _digest_of_children(graph: Graph, wanted: set[str]) -> np.ndarray:
-    """For each event with a wanted name, a hash of the names and inputs of the ops directly inside it; else 0."""
-    columns, ops = graph.columns, graph.of_kind(Kind.OP)
-    is_wanted = np.array([name in wanted for name in graph.store.names])
-    parents = graph.recorded_parent[ops]
-    children = ops[(parents != NONE) & is_wanted[columns.name[parents]]]
-    hashes = pd.util.hash_array(group_numbers(columns.name[children], columns.inputs[children]) + 1)
-    digest = np.zeros(graph.recorded, np.uint64)
-    np.add.at(digest, graph.recorded_parent[children], hashes)
-    return digest

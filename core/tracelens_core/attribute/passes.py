@@ -20,9 +20,9 @@ _OPTIMIZER_RANGE = re.compile(r"\AOptimizer\.\w+#")
 
 def backward_nodes(graph: Graph) -> np.ndarray:
     """A mask over the events. Names count too, since old traces and gradient accumulation have no numbers."""
-    is_node = np.zeros(graph.recorded, bool)
-    ops = graph.of_kind(Kind.OP)
-    is_node[ops] = (graph.columns.forward_thread[ops] > 0) | graph.named(ops, _ENGINE)
+    is_node = graph.columns.forward_thread > 0
+    is_node &= graph.columns.kind == Kind.OP
+    is_node[graph.named_of_kind(Kind.OP).those(_ENGINE.search)] = True
     return is_node
 
 
@@ -34,7 +34,8 @@ def find_passes(graph: Graph, tree: Tree, work: pd.DataFrame) -> pd.Categorical:
     number = np.where(in_backward, _BACKWARD, np.where(work["owner"] == NONE, NONE, _FORWARD))
     if in_backward.any():
         number[in_backward & _is_recomputed(graph, tree, launch, node, is_node)] = _RECOMPUTE
-    number[_in_optimizer(graph, tree, launch, is_node) & ~in_backward] = _OPTIMIZER
+    updates = _in_optimizer(graph, tree, launch, is_node)
+    number[updates[~in_backward[updates]]] = _OPTIMIZER
 
     if graph.pass_labels:
         labelled = tree.nearest(work["id"], list(graph.pass_labels))
@@ -56,13 +57,14 @@ def _is_recomputed(graph: Graph, tree: Tree, launch: Ids, node: Ids, is_node: np
     return np.asarray(graph.named(node, _CHECKPOINT) | in_modules_forward | in_replayed_op)
 
 
-def _in_optimizer(graph: Graph, tree: Tree, launch: Ids, is_node: np.ndarray) -> np.ndarray:
-    """Given a closure, as by Lightning, `step` runs the model too. The update comes after its last backward node."""
+def _in_optimizer(graph: Graph, tree: Tree, launch: Ids, is_node: np.ndarray) -> Ids:
+    """Its rows. Given a closure, as by Lightning, `step` runs the model too, and updates after its last node."""
     columns, span = graph.columns, tree.enclosing(launch, tree.ids(_OPTIMIZER_RANGE, Kind.ANNOTATION))
-    nodes = np.sort(columns.start[is_node])
+    inside = np.flatnonzero(span != NONE)
+    span, nodes = span[inside], np.sort(columns.start.compress(is_node), kind="stable")
     span_end = columns.start[span] + columns.duration[span]
-    nodes_left = np.searchsorted(nodes, span_end) - np.searchsorted(nodes, columns.start[launch])
-    return np.asarray((span != NONE) & (nodes_left <= 0))
+    nodes_left = np.searchsorted(nodes, span_end) - np.searchsorted(nodes, columns.start[launch[inside]])
+    return inside[nodes_left <= 0]
 
 
 def _replayed_forward(graph: Graph, is_node: np.ndarray) -> np.ndarray:

@@ -39,8 +39,10 @@ class Run:
     def within(self, starts: ArrayLike, ends: ArrayLike) -> Times:
         """How much of each interval lies in the run."""
         first, last = (np.asarray(edge, np.int64).clip(self.begin_ns, self.end_ns) for edge in (starts, ends))
-        ns: Times = last - first
-        return ns - overlap(first, last, self.pauses[:, 0], self.pauses[:, 1]) if len(self.pauses) else ns
+        paused = overlap(first, last, self.pauses[:, 0], self.pauses[:, 1]) if len(self.pauses) else 0
+        last -= first
+        last -= paused
+        return last
 
     def of_step(self, index: int) -> "Run":
         end = self.step_ends_ns[[index]]
@@ -76,11 +78,11 @@ def span_of(work: pd.DataFrame, chosen: NDArray[np.bool_], pauses: Times) -> Run
 
 def _end_of_earlier_work(tree: Tree, first: Step, work: pd.DataFrame) -> int:
     """When the device had finished what was launched before the first step, whether that is in the trace or not."""
-    in_steps = work[["step", "lane", "kind", "start_ns", "duration_ns", "launch", "launch_ns"]][work["step"] != NONE]
-    if in_steps.empty:
+    step = work["step"].to_numpy()
+    if not (step != NONE).any():
         return first.start_ns
     # A copy on a side stream can run at once, while the step's real work waits.
-    own = in_steps[in_steps["step"] == in_steps["step"].min()]
+    own = work.loc[step == step[step != NONE].min(), ["lane", "kind", "start_ns", "duration_ns", "launch", "launch_ns"]]
     main_stream = own[own["lane"] == own.groupby("lane")["duration_ns"].sum().idxmax()]
     opener = main_stream.loc[[main_stream["start_ns"].idxmin()]].to_dict("records")[0]
     started = int(opener["start_ns"])

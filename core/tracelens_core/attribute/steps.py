@@ -8,6 +8,7 @@ import pandas as pd
 from tracelens_core.errors import StepError
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.schema.events import Step
+from tracelens_core.toolkit.searching import count_up_to
 
 _MOST_LISTED = 8
 
@@ -23,7 +24,7 @@ def step_indices(steps: list[Step], work: pd.DataFrame) -> Ids:
     if not steps:
         return np.full(len(work), NONE)
     launched = work["launch_ns"].to_numpy()
-    index = np.searchsorted([step.start_ns for step in steps], launched, side="right") - 1
+    index = count_up_to([step.start_ns for step in steps], launched) - 1
     inside = (launched < np.array([step.end_ns for step in steps])[index]) & (work["launch"].to_numpy() != NONE)
     return np.where(inside, index, NONE)
 

@@ -26,15 +26,11 @@ def _host_work(graph: Graph, tree: Tree) -> pd.DataFrame:
 
     ops = ops[np.argsort(columns.start[ops], kind="stable")]
     start, duration = columns.start[ops], own[ops].clip(0)
-    return (
-        tree.table(ops)
-        .drop(columns=["signature", "link"])
-        .assign(
-            duration_ns=duration,
-            end_ns=start + duration,
-            device=pd.Categorical(["host"] * len(ops)),
-            launch=ops,
-            launch_ns=start,
-            replayed=False,
-        )
+    return tree.table(ops, "id", "name", "kind", "start_ns", "duration_ns", "lane", "details").assign(
+        duration_ns=duration,
+        end_ns=start + duration,
+        device=pd.Categorical(["host"] * len(ops)),
+        launch=ops,
+        launch_ns=start,
+        replayed=False,
     )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_core.link.nesting import NONE, Ids
-from tracelens_core.schema.events import Kind
 from tracelens_core.store.store import Intervals, Store
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, rows_by_group
+from tracelens_core.toolkit.searching import count_up_to
 
 _MOST_RIVALS = 8
 """Threads to try for each number. With a new thread for every step, trying all would take quadratic time."""
@@ -34,9 +34,9 @@ class _Fit(NamedTuple):
     linked: int
 
 
-def link_backward(store: Store) -> BackwardLinks:
+def link_backward(store: Store, all_ops: Ids) -> BackwardLinks:
     columns = store.intervals
-    numbered = np.flatnonzero((columns.kind == Kind.OP) & (columns.link >= 0))
+    numbered = all_ops.compress(columns.link[all_ops] >= 0)
     is_node = columns.forward_thread[numbered] > 0
     process = store.process_numbers()[columns.lane[numbered]]
     nodes, process_of_node = numbered[is_node], process[is_node]
@@ -85,7 +85,7 @@ class _ForwardThreads:
 
 def _match(columns: Intervals, nodes: Ids, ops: Ids) -> Ids:
     """Ops share a number until one of them makes a node, so the partner is the last of them."""
-    found = ops[np.searchsorted(columns.link[ops], columns.link[nodes], side="right") - 1]
+    found = ops[count_up_to(columns.link[ops], columns.link[nodes]) - 1]
     fits = (columns.link[found] == columns.link[nodes]) & (columns.start[found] <= columns.start[nodes])
     return np.where(fits, found, NONE)
 

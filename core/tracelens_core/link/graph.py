@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tracelens_core.errors import TraceError
 from tracelens_core.link.backward import BackwardLinks, link_backward
-from tracelens_core.link.launches import find_bare_launches, find_launches
-from tracelens_core.link.names import names_matching
+from tracelens_core.link.launches import Calls
+from tracelens_core.link.names import NamedEvents
 from tracelens_core.link.nesting import NONE, Ids, host_parents
 from tracelens_core.link.soundness import set_aside_impossible
 from tracelens_core.schema.events import Kind, Pass, PseudoOp
@@ -30,22 +30,18 @@ class Graph:
         self.recorded = len(self.columns)
         if not self.recorded:
             raise TraceError(f"{recorded.recording.path}: none of its events has a usable time")
-        self._of_kind: dict[Kind, Ids] = {}
-        self._distinct_names: dict[Kind, list[int]] = {}
-
-        self.gpu = np.flatnonzero(self.columns.kind >= Kind.KERNEL)
-        self.recorded_parent = host_parents(self.columns)
+        self._of_kind: dict[Kind, NamedEvents] = {}
+        self.recorded_parent = host_parents(self.columns, self.of_kind(Kind.OP), self.of_kind(Kind.ANNOTATION))
         """Injection leaves this one alone, so for a GPU event it is always the launch."""
-        on_device = np.flatnonzero(self.columns.kind >= Kind.SYNC)
-        calls = find_launches(self.store, on_device)
-        is_wait = self.columns.kind[on_device] == Kind.SYNC
-        self.recorded_parent[self.gpu] = calls[~is_wait]
-        self.wait_calls = dict(zip(on_device[is_wait].tolist(), calls[is_wait].tolist(), strict=True))
+        self.gpu, waits = np.flatnonzero(self.columns.kind >= Kind.KERNEL), self.of_kind(Kind.SYNC)
+        calls = Calls(self.store, self.of_kind(Kind.RUNTIME))
+        launches, wait_calls = np.split(calls.behind(np.append(self.gpu, waits)), [len(self.gpu)])
+        self.recorded_parent[self.gpu] = launches
+        self.wait_calls = dict(zip(waits.tolist(), wait_calls.tolist(), strict=True))
         """From a record of a wait to the call that asked for it. It is no child of the call, since it is no work."""
         self.parent = self.recorded_parent
         """It becomes a copy at the first injection."""
-
-        self.bare_launches = find_bare_launches(self.store, calls[~is_wait])
+        self.bare_launches = calls.bare(launches)
         """Their GPU events were lost, or set aside."""
 
         self.pseudo_ops: list[PseudoOp] = []
@@ -60,32 +56,22 @@ class Graph:
 
     def of_kind(self, kind: Kind) -> Ids:
         """In id order, and read-only."""
+        return self.named_of_kind(kind).ids
+
+    def named_of_kind(self, kind: Kind) -> NamedEvents:
         if kind not in self._of_kind:
-            self._of_kind[kind] = np.flatnonzero(self.columns.kind == int(kind))
-            self._of_kind[kind].flags.writeable = False
+            ids = np.flatnonzero(self.columns.kind == int(kind))
+            ids.flags.writeable = False
+            self._of_kind[kind] = NamedEvents(self.store, ids)
         return self._of_kind[kind]
 
     def named(self, events: Ids, pattern: re.Pattern[str]) -> NDArray[np.bool_]:
         """Whether each recorded event's name holds the pattern."""
-        return names_matching(self.store.names, self.columns.name[events], pattern)
-
-    def with_name(self, kind: Kind, pattern: re.Pattern[str]) -> Ids:
-        """The events of a kind whose name holds the pattern. Most searches find nothing, and those are quick."""
-        matches = np.zeros(len(self.store.names), bool)
-        distinct = self._names_of_kind(kind)
-        matches[distinct] = [bool(pattern.search(self.store.names[code])) for code in distinct]
-        events = self.of_kind(kind)
-        return events[matches.take(self.columns.name.take(events))] if matches.any() else events[:0]
-
-    def _names_of_kind(self, kind: Kind) -> list[int]:
-        if kind not in self._distinct_names:
-            counts = np.bincount(self.columns.name[self.of_kind(kind)], minlength=1)
-            self._distinct_names[kind] = np.flatnonzero(counts).tolist()
-        return self._distinct_names[kind]
+        return NamedEvents(self.store, events).passing(pattern.search)
 
     @cached_property
     def backward_links(self) -> BackwardLinks:
-        return link_backward(self.store)
+        return link_backward(self.store, self.of_kind(Kind.OP))
 
     @cached_property
     def _recorded_children(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

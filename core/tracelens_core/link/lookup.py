@@ -12,6 +12,7 @@ import pandas as pd
 
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.inputs import Itemsize, sized, unpack_inputs
+from tracelens_core.link.names import NameTest
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.soundness import SetAside
 from tracelens_core.schema.events import Event, Kind, Loan, PseudoOp
@@ -22,8 +23,8 @@ from tracelens_core.store.store import Instants, Lane
 
 Ref = Event | int
 """An event, or its id."""
-Names = str | re.Pattern[str]
-"""An exact name, one with `*` wildcards, or a compiled pattern to search names for."""
+Names = str | re.Pattern[str] | NameTest
+"""An exact name, one with `*` wildcards, a compiled pattern to search names for, or a function that tests a name."""
 Kinds = Kind | Collection[Kind]
 
 _KINDS = tuple(Kind)
@@ -53,24 +54,29 @@ class Lookup:
 
     def ids(self, name: Names = "*", kind: Kinds = Kind.OP, *, ordered: bool = True) -> Ids:
         """The ids of what `find` gives. It is quicker not `ordered` by time."""
-        kinds = [kind] if isinstance(kind, Kind) else list(kind)
-        pattern = re.compile(r"\A" + translate(name.replace("[", "[[]"))) if isinstance(name, str) else name
-        graph = self._graph
-        found = np.concatenate([graph.of_kind(one) if name == "*" else graph.with_name(one, pattern) for one in kinds])
+        graph, found = self._graph, np.array(self.recorded_ids(name, kind))
         starts = self._columns.start[found] if ordered else found
-        if Kind.OP in kinds and self._graph.pseudo_ops:
-            wanted = set(filter(pattern.search, {op.name for op in self._graph.pseudo_ops}))
-            pseudo = [i for i, op in enumerate(self._graph.pseudo_ops, self._graph.recorded) if op.name in wanted]
+        if Kind.OP in _listed(kind) and graph.pseudo_ops:
+            wanted = set(filter(_test_of(name), {op.name for op in graph.pseudo_ops}))
+            pseudo = [i for i, op in enumerate(graph.pseudo_ops, graph.recorded) if op.name in wanted]
             found = np.append(found, np.array(pseudo, np.intp))
-            starts = np.append(starts, np.array([self._graph.start_of(i) for i in pseudo], np.int64))
+            starts = np.append(starts, np.array([graph.start_of(i) for i in pseudo], np.int64))
         return found[np.argsort(starts, kind="stable")] if ordered else found
+
+    def recorded_ids(self, name: Names = "*", kind: Kinds = Kind.OP) -> Ids:
+        """The quickest form of `ids`: without pseudo-ops, in id order within each kind, and read-only."""
+        of_kinds = map(self._graph.named_of_kind, _listed(kind))
+        found = [events.ids if name == "*" else events.those(_test_of(name)) for events in of_kinds]
+        return found[0] if len(found) == 1 else np.concatenate(found)
 
     def longest(self, kinds: Collection[Kind], most: int) -> Ids:
         """The ids of the recorded events of some kinds, in id order. Where there are more than `most`, the longest."""
-        found = np.concatenate([self._graph.of_kind(kind) for kind in kinds])
+        found, duration = self.recorded_ids(kind=kinds), self._columns.duration
         if len(found) > most:
-            durations = self._columns.duration[found]
-            found = found[durations > np.partition(durations, -most - 1)[-most - 1]]
+            durations = duration[found]
+            durations.partition(-most - 1)
+            is_longer = duration > durations[-most - 1]
+            found = found.compress(is_longer[found])
         return np.sort(found)
 
     def event(self, ref: Ref) -> Event:
@@ -122,14 +128,14 @@ class Lookup:
         """The events of a name that have no duration, in time order: `time_ns`, `lane`, and a column for each arg."""
         instants = self._instants(name)
         frame = pd.DataFrame([self._store.args[place] for place in instants.args.tolist()], dtype=object)
-        return frame.assign(time_ns=instants.time, lane=instants.lane)
+        return frame.assign(time_ns=instants.time, lane=instants.lane.astype(np.int32))
 
     def instant_integers(self, name: str, args: Sequence[str]) -> pd.DataFrame:
         """`instants` for millions of events: only the args named, and missing wherever one is no 64-bit integer."""
         instants = self._instants(name)
         columns = zip(args, self._store.args.integers(instants.args, args).T, strict=True)
         frame = pd.DataFrame({arg: pd.arrays.IntegerArray(values, values == NO_INTEGER) for arg, values in columns})
-        return frame.assign(time_ns=instants.time, lane=instants.lane)
+        return frame.assign(time_ns=instants.time, lane=instants.lane.astype(np.int32))
 
     def _instants(self, name: str) -> Instants:
         code = self._store.names.index(name) if name in self._store.names else NONE
@@ -162,3 +168,13 @@ class Lookup:
                 "attributes": op.attributes,
             }
         )
+
+
+def _listed(kind: Kinds) -> list[Kind]:
+    return [kind] if isinstance(kind, Kind) else list(kind)
+
+
+def _test_of(name: Names) -> NameTest:
+    if isinstance(name, str):
+        return re.compile(translate(name.replace("[", "[[]"))).match
+    return name.search if isinstance(name, re.Pattern) else name

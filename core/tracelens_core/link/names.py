@@ -1,15 +1,39 @@
 """Questions about the names of many events at once."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracelens_core.link.nesting import Ids
+from tracelens_core.store.store import Store
 
-def names_matching(names: Sequence[str], codes: NDArray[np.int32], pattern: re.Pattern[str]) -> NDArray[np.bool_]:
-    """Whether each of `names[codes]` holds the pattern, tried once per distinct name."""
-    matches = np.zeros(len(names), bool)
-    distinct = np.flatnonzero(np.bincount(codes, minlength=1))
-    matches[distinct] = [bool(pattern.search(names[code])) for code in distinct.tolist()]
-    return matches[codes]
+NameTest = Callable[[str], object]
+
+_FEW_NAMES = 12
+"""Comparing with so many, one after another, is quicker than looking each event's up."""
+
+
+class NamedEvents:
+    """A test is tried once per distinct name. Most find nothing, and those are quick."""
+
+    def __init__(self, store: Store, ids: Ids) -> None:
+        self.ids = ids
+        self._names, self._codes = store.names, store.intervals.name[ids]
+        is_used = np.zeros(len(store.names), bool)
+        is_used[self._codes] = True
+        self._distinct: list[int] = np.flatnonzero(is_used).tolist()
+
+    def passing(self, test: NameTest) -> NDArray[np.bool_]:
+        wanted = [code for code in self._distinct if test(self._names[code])]
+        if len(wanted) > _FEW_NAMES:
+            is_wanted = np.zeros(len(self._names), bool)
+            is_wanted[wanted] = True
+            return is_wanted[self._codes]
+        passes = np.zeros(len(self._codes), bool)
+        for code in wanted:
+            passes |= self._codes == code
+        return passes
+
+    def those(self, test: NameTest) -> Ids:
+        return self.ids.compress(self.passing(test))

@@ -5,73 +5,86 @@ inside the latest earlier one that holds its start and its midpoint. Going by th
 overlaps that mismatched clocks leave between siblings.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
+from tracelens_core.link.pyramid import Pyramid
 from tracelens_core.schema.events import Kind
 from tracelens_core.store.store import Intervals
+from tracelens_core.toolkit.grouping import rows_by_group
+from tracelens_core.toolkit.searching import batches, count_below, count_up_to
 
 Ids = NDArray[np.intp]
 NONE = -1
-_BATCH = 1 << 14
-"""Queries at a time, so that their arrays stay in the processor's cache."""
+_NESTING_KINDS = np.array([Kind.ANNOTATION, Kind.OP, Kind.RUNTIME], np.int8)
 _USUAL_DEPTH = 24
+_DENSE = 8
+"""Events that are at least one in so many ids are placed among the candidates by counting, not by searching."""
 
 
 def enclosing(columns: Intervals, events: Ids, candidates: Ids) -> Ids:
     """For each event, the innermost of the sorted `candidates` that it lies inside, or NONE."""
     if not len(candidates) or not len(events):
         return np.full(len(events), NONE)
-    reach = columns.start[events] + np.maximum(columns.duration[events] // 2, 1)
-    ends = columns.start[candidates] + columns.duration[candidates]
-    index = last_at_least(ends, np.searchsorted(candidates, events) - 1, reach)
-    found = candidates[index]
-    return np.where((index >= 0) & (columns.lane[found] == columns.lane[events]), found, NONE)
+    among, found = _Candidates(columns, candidates), np.empty(len(events), np.intp)
+    for batch in batches(len(events)):
+        found[batch] = among.around(events[batch])
+    return found
 
 
 def running(columns: Intervals, lanes: NDArray[np.int32], moments: NDArray[np.int64], candidates: Ids) -> Ids:
     """For each lane and moment, the innermost of the sorted host `candidates` that was running, or NONE."""
-    if not len(candidates):
-        return np.full(len(lanes), NONE)
-    starts, own_lanes = columns.start[candidates], columns.lane[candidates]
-    upto = np.full(len(lanes), NONE)
-    order = np.argsort(lanes, kind="stable")
-    for queries in np.split(order, np.flatnonzero(np.diff(lanes[order])) + 1) if len(lanes) else ():
-        first, last = np.searchsorted(own_lanes, lanes[queries[0]] + np.array([0, 1], np.int32))
-        upto[queries] = first + np.searchsorted(starts[first:last], moments[queries], side="right") - 1
-    index = last_at_least(starts + columns.duration[candidates], upto, moments + 1)
-    return np.where((index >= 0) & (own_lanes[index] == lanes), candidates[index], NONE)
+    found = np.full(len(lanes), NONE)
+    if len(candidates) and len(lanes):
+        among = _Candidates(columns, candidates)
+        for on_lane in rows_by_group(lanes):
+            for rows in (on_lane[batch] for batch in batches(len(on_lane))):
+                found[rows] = among.running(lanes.item(rows[0]), moments[rows])
+    return found
 
 
-def last_at_least(values: NDArray[np.int64], upto: Ids, wanted: NDArray[np.int64]) -> Ids:
-    """For each query, the greatest index <= `upto` whose value is at least `wanted`, or -1.
+class _Candidates:
+    def __init__(self, columns: Intervals, ids: Ids) -> None:
+        self._columns, self._ids = columns, ids
+        self._lanes, self._starts = columns.lane[ids], columns.start[ids]
+        ends = columns.duration[ids]
+        ends += self._starts
+        self._pyramid = Pyramid(ends)
+        self._reach = np.empty_like(ends)
+        """The latest end so far on each one's lane. It spares a search wherever nothing is running."""
+        self._rows_of_lane: dict[int, slice] = {}
+        for first, stop in pairwise([0, *(np.flatnonzero(np.diff(self._lanes) != 0) + 1).tolist(), len(ids)]):
+            np.maximum.accumulate(ends[first:stop], out=self._reach[first:stop])
+            self._rows_of_lane[self._lanes.item(first)] = slice(first, stop)
 
-    Queries climb a pyramid of pairwise maxima until a block holds an answer, then descend into that block.
-    """
-    levels = [values]
-    while len(top := levels[-1]) > 1:
-        levels.append(np.maximum(top[0 : len(top) - 1 : 2], top[1::2]))
-    batches = (slice(first, first + _BATCH) for first in range(0, max(len(upto), 1), _BATCH))
-    return np.concatenate([_search_pyramid(levels, upto[batch], wanted[batch]) for batch in batches])
+    def around(self, events: Ids) -> Ids:
+        columns, latest = self._columns, _last_before(self._ids, events)
+        midpoints = columns.start[events] + np.maximum(columns.duration[events] >> 1, 1)
+        return self._lasting(latest, midpoints, (latest >= 0) & (self._lanes[latest] == columns.lane[events]))
+
+    def running(self, lane: int, moments: NDArray[np.int64]) -> Ids:
+        rows = self._rows_of_lane.get(lane, slice(0, 0))
+        latest = rows.start + count_up_to(self._starts[rows], moments) - 1
+        return self._lasting(latest, moments + 1, latest >= rows.start)
+
+    def _lasting(self, latest: Ids, until: NDArray[np.int64], is_on_lane: NDArray[np.bool_]) -> Ids:
+        """The last candidate, up to the `latest` one, that lasts until then."""
+        queries = np.flatnonzero(is_on_lane & (self._reach[latest] >= until))
+        found = np.full(len(latest), NONE)
+        found[queries] = self._ids[self._pyramid.last_at_least(latest[queries], until[queries])]
+        return found
 
 
-def _search_pyramid(levels: list[NDArray[np.int64]], upto: Ids, wanted: NDArray[np.int64]) -> Ids:
-    stopped: list[tuple[Ids, Ids]] = []
-    queries = np.flatnonzero(upto >= 0)
-    blocks = upto[queries]
-    while queries.size:
-        hit = levels[len(stopped)][blocks] >= wanted[queries]
-        hits, misses = np.flatnonzero(hit), np.flatnonzero(~hit & (blocks > 0))
-        stopped.append((queries[hits], blocks[hits]))
-        # The next block may hold this one again, which does no harm, but nothing to its right.
-        queries, blocks = queries[misses], (blocks[misses] - 1) // 2
-
-    for level, (joining, joined_at) in reversed(list(zip(levels, stopped, strict=False))):
-        blocks = 2 * blocks + (level[2 * blocks + 1] >= wanted[queries])
-        queries, blocks = np.concatenate([queries, joining]), np.concatenate([blocks, joined_at])
-    answer = np.full(len(upto), NONE)
-    answer[queries] = blocks
-    return answer
+def _last_before(candidates: Ids, events: Ids) -> Ids:
+    least, most = events.min(), events.max()
+    if most - least > _DENSE * len(events):
+        return count_below(candidates, events) - 1
+    first, stop = np.searchsorted(candidates, [least, most])
+    counts = np.bincount(candidates[first:stop] - (least - 1), minlength=most - least + 1)
+    counts[0] = first - 1
+    return np.asarray(counts.cumsum()[events - least])
 
 
 def nearest_marked(parent: NDArray[np.int32], marked: NDArray[np.bool_], events: Ids) -> Ids:
@@ -79,10 +92,10 @@ def nearest_marked(parent: NDArray[np.int32], marked: NDArray[np.bool_], events:
     found = np.array(events, np.intp)
     moving = np.flatnonzero((found != NONE) & ~marked[found])
     for _ in range(_USUAL_DEPTH):
-        found[moving] = above = parent[found[moving]]
-        moving = moving[(above != NONE) & ~marked[above]]
-    if not moving.size:
-        return found
+        found[moving] = above = parent[found[moving]].astype(np.intp)
+        moving = moving.compress((above != NONE) & ~marked[above])
+        if not moving.size:
+            return found
 
     # In a deep tree, each pass halves the distance left. The extra last slot stands for NONE, and points at itself.
     target = np.append(np.where(marked, np.arange(len(parent), dtype=np.int32), parent), np.int32(NONE))
@@ -94,21 +107,25 @@ def nearest_marked(parent: NDArray[np.int32], marked: NDArray[np.bool_], events:
     return target[events].astype(np.intp)
 
 
-def host_parents(columns: Intervals) -> NDArray[np.int32]:
+def host_parents(columns: Intervals, ops: Ids, notes: Ids) -> NDArray[np.int32]:
     """The op or annotation directly above each op, annotation and runtime call.
 
     Ops nest among ops alone, and an annotation is fitted in only where it keeps that order: asynchronous ranges
     cross ops, and must not hide the op that made a launch.
     """
-    ops, notes = np.flatnonzero(columns.kind == Kind.OP), np.flatnonzero(columns.kind == Kind.ANNOTATION)
-    events = np.flatnonzero(
-        (columns.kind == Kind.ANNOTATION) | (columns.kind == Kind.OP) | (columns.kind == Kind.RUNTIME)
-    )
     parent = np.full(len(columns), NONE, np.int32)
-    parent[events] = enclosing(columns, events, ops)
-    # Only an annotation that began inside an event's op can come between the two.
-    events = events[np.append(notes, NONE)[np.searchsorted(notes, events) - 1] > parent[events]]
-    op, note = parent[events], enclosing(columns, events, notes)
-    fits = (note > op) & (parent[note] == op)
-    parent[events[fits]] = note[fits]
+    among_ops, among_notes = (_Candidates(columns, ids) if ids.size else None for ids in (ops, notes))
+    notes_or_none = np.append(notes, NONE)
+    op_of_note = among_ops.around(notes) if among_ops and among_notes else np.full(len(notes), NONE)
+    for batch in batches(len(columns)):
+        kind = columns.kind[batch]
+        events = batch.start + np.flatnonzero(np.isin(kind, _NESTING_KINDS, kind="sort"))
+        if not events.size:
+            continue
+        parent[events] = op = among_ops.around(events) if among_ops else np.full(len(events), NONE)
+        # Only an annotation that began inside an event's op can come between the two.
+        if among_notes and (rows := np.flatnonzero(notes_or_none[_last_before(notes, events)] > op)).size:
+            events, op, note = events[rows], op[rows], among_notes.around(events[rows])
+            fits = (note > op) & (op_of_note[count_below(notes, note)] == op)
+            parent[events[fits]] = note[fits]
     return parent

@@ -35,11 +35,12 @@ class Sound(NamedTuple):
 
 
 def set_aside_impossible(store: Store) -> Sound:
-    found, is_impossible = [], np.zeros(len(store.intervals), bool)
-    for reason, applies in impossible_times(store).items():
-        found += [_set_aside(store, row, reason) for row in np.flatnonzero(applies & ~is_impossible).tolist()]
-        is_impossible |= applies
-    store = _without(store, np.flatnonzero(is_impossible))
+    reasons: dict[int, str] = {}
+    for reason, rows in impossible_times(store).items():
+        for row in np.sort(rows).tolist():
+            reasons.setdefault(row, reason)
+    found = [_set_aside(store, row, reason) for row, reason in reasons.items()]
+    store = _without(store, np.fromiter(reasons, np.intp))
 
     overruns, start = find_overruns(store), store.intervals.start
     for row in overruns.impossible.tolist():

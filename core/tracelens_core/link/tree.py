@@ -11,6 +11,7 @@ from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.walking import Walking
 from tracelens_core.schema.events import PASSES, Kind, Pass, PseudoOp
 from tracelens_core.schema.notices import Notice
+from tracelens_core.toolkit.searching import positions
 
 
 class Tree(Walking):
@@ -71,7 +72,7 @@ class Tree(Walking):
         """For each event, the place that `label` gave it or the nearest event above it; missing if there is none."""
         labels = self._graph.place_labels
         codes, places = pd.factorize(np.array(list(labels.values()), object))
-        rows = pd.Index(list(labels), dtype=np.intp).get_indexer(pd.Index(self.nearest(ids, list(labels))))
+        rows = positions(list(labels), self.nearest(ids, list(labels)))
         return pd.Categorical.from_codes(np.append(codes, NONE)[rows], pd.Index(places, dtype=object))
 
     def notice(self, code: str, message: str, *, warning: bool = False) -> None:

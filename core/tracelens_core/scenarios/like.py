@@ -14,6 +14,7 @@ import pandas as pd
 from tracelens_core.attribute.analysis import Analysis
 from tracelens_core.simulate.junctions import Floats
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, rows_by_group, sum_by
+from tracelens_core.toolkit.searching import positions
 
 OpTimes = dict[str, Floats]
 """For each name, the GPU time of each call in order."""
@@ -95,13 +96,12 @@ def _without_empty_calls(new_ns: Floats, own_ns: Floats) -> Floats:
 def _calls(analysis: Analysis) -> _Calls:
     """In time order: every outermost ATen op, each collective, and the work that lies in neither."""
     tree, work = analysis.tree, analysis.work
-    ops = tree.ids(_ATEN, ordered=False)
-    ops = ops[ops < tree.recorded_events]
+    ops = tree.recorded_ids(_ATEN)
     outermost = tree.table(ops[tree.nearest(tree.parent_ids(ops), ops) < 0])
     if analysis.only_step is not None:
         step = analysis.steps[0]
         outermost = outermost[outermost["start_ns"].between(step.start_ns, step.end_ns, "left")]
-    op = pd.Index(outermost["id"]).get_indexer(pd.Index(tree.nearest(work["launch"], outermost["id"])))
+    op = positions(outermost["id"], tree.nearest(work["launch"], outermost["id"]))
     is_collective, is_earlier = (work["activity"] == "comm").to_numpy(), (work["launch"] < 0).to_numpy()
     others = np.flatnonzero((op < 0) | is_collective | work["replayed"].to_numpy())
 

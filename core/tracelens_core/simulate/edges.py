@@ -1,6 +1,7 @@
 """The run as a graph. Its points are moments, and an edge says how soon after one another can come."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -91,3 +92,8 @@ class Dependencies:
     span_ends_ns: Times
     stalls: tuple[Times, Times]
     """The starts and ends of the profiler's own stalls."""
+
+    @cached_property
+    def parts_of_events(self) -> Indices:
+        """The edges, besides its own, along which a GPU event works."""
+        return len(self.durations) + np.flatnonzero(self.edges.row[len(self.durations) :] != HOST)

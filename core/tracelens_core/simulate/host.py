@@ -9,12 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from tracelens_core.attribute.analysis import Analysis
 from tracelens_core.schema.events import Kind
 from tracelens_core.simulate.edges import ORIGIN, Indices
-from tracelens_core.toolkit.grouping import per_name
+from tracelens_core.toolkit.grouping import first_rows, group_numbers, order_by, per_name, rows_by_group
 from tracelens_core.toolkit.intervals import Times
+from tracelens_core.toolkit.searching import count_below, count_up_to, positions
 
 _SYNCHRONISES = re.compile(r"[Ss]ynchronize")
 _FREES = re.compile(r"\A(?:cuda|hip)Free\Z")
@@ -36,7 +38,7 @@ class HostChain:
     """Its points are numbered from 1, in time order."""
 
     times: Times
-    lanes: Indices
+    lanes: NDArray[np.int32]
     """The thread that works its way to each point."""
     launch_points: Indices
     """For each row of the work, where its launch leaves the chain; ORIGIN if it has none."""
@@ -50,10 +52,12 @@ class HostChain:
 
 
 def find_chain(analysis: Analysis, work: pd.DataFrame) -> HostChain:
-    tree, has_launch = analysis.tree, work["launch"].to_numpy() >= 0
-    launches = _calls(analysis, pd.unique(work["launch"].to_numpy()[has_launch]))
-    per_thread = launches["lane"].value_counts()
-    leading = launches[launches["lane"].isin(per_thread.index[per_thread >= _LEADING_SHARE * len(launches)])]
+    tree, launch = analysis.tree, work["launch"].to_numpy()
+    has_launch = launch >= 0
+    launches = _calls(analysis, launch[has_launch][first_rows(group_numbers(launch[has_launch]))])
+    lane = launches["lane"].to_numpy()
+    is_leading = (np.bincount(lane, minlength=1) >= _LEADING_SHARE * len(launches))[lane]
+    leading = launches.loc[is_leading, ["lane", "start_ns"]]
     main_lane = int(leading["lane"].iloc[0]) if len(leading) else _busiest_thread(analysis)
 
     edges = [edge for step in analysis.steps for edge in (step.start_ns, step.end_ns)]
@@ -63,8 +67,8 @@ def find_chain(analysis: Analysis, work: pd.DataFrame) -> HostChain:
     blocking = _blocking_calls(analysis, work, launches, leading, marks)
 
     # A helper thread's launch during a blocking call leaves the chain where that call begins.
-    is_on_chain = ~_inside(launches["start_ns"].to_numpy(), blocking) & ~launches["id"].isin(blocking["id"])
-    plain = launches[is_on_chain]
+    is_on_chain = ~_inside(launches["start_ns"].to_numpy(), blocking) & ~np.isin(launches["id"], blocking["id"])
+    plain = launches.loc[is_on_chain, ["lane", "start_ns"]]
     times = np.concatenate(
         [marks, plain["start_ns"], np.column_stack([blocking["start_ns"], blocking["end_ns"]]).ravel()]
     )
@@ -74,25 +78,24 @@ def find_chain(analysis: Analysis, work: pd.DataFrame) -> HostChain:
     point[order] = np.arange(1, len(order) + 1)
     blocking = blocking.assign(point=point[len(marks) + len(plain) :: 2])
 
-    launch_points = np.searchsorted(times[order], work["launch_ns"], side="right")
-    blocked_on_queue = pd.Index(blocking["id"][blocking["reason"] == "queue"]).get_indexer(pd.Index(work["launch"]))
+    launch_points = count_up_to(times[order], work["launch_ns"])
+    blocked_on_queue = positions(blocking["id"][blocking["reason"] == "queue"], launch)
     returns = blocking["point"][blocking["reason"] == "queue"].to_numpy() + 1
     launch_points[blocked_on_queue >= 0] = returns[blocked_on_queue[blocked_on_queue >= 0]]
-    calls = tree.table(np.where(has_launch, work["launch"], work["id"]))
     return HostChain(
-        times=times[order].astype(np.int64),
-        lanes=lanes[order].astype(np.intp),
+        times=times[order].astype(np.int64, copy=False),
+        lanes=lanes[order].astype(np.int32),
         launch_points=np.where(has_launch, launch_points, ORIGIN),
-        launch_returns=(calls["start_ns"] + calls["duration_ns"]).to_numpy(),
+        launch_returns=tree.column(np.where(has_launch, launch, work["id"]), "end_ns"),
         blocking=blocking,
     )
 
 
 def _calls(analysis: Analysis, ids: np.ndarray) -> pd.DataFrame:
     """In time order, the outermost first."""
-    calls = analysis.tree.table(ids)[["id", "name", "lane", "start_ns", "duration_ns"]]
-    calls = calls.assign(end_ns=calls["start_ns"] + calls["duration_ns"])
-    return calls.iloc[np.lexsort((-calls["duration_ns"], calls["start_ns"]))].reset_index(drop=True)
+    tree = analysis.tree
+    order = order_by(tree.column(ids, "start_ns"), -tree.column(ids, "duration_ns"))
+    return tree.table(ids[order], "id", "name", "lane", "start_ns", "duration_ns", "end_ns")
 
 
 def _busiest_thread(analysis: Analysis) -> int:
@@ -118,7 +121,7 @@ def _blocking_calls(
     if analysis.only_step is not None:
         calls = calls[(calls["start_ns"] >= marks[0]) & (calls["start_ns"] < marks[-1])]
 
-    goes_on = np.sort(np.concatenate([leading["start_ns"], marks]))
+    goes_on = np.sort(np.concatenate([leading["start_ns"], marks]), kind="stable")
     meanwhile = np.searchsorted(goes_on, calls["end_ns"]) - np.searchsorted(goes_on, calls["start_ns"], side="right")
     calls = calls[meanwhile == 0]
     ends = calls["end_ns"].to_numpy()
@@ -128,9 +131,10 @@ def _blocking_calls(
 
 def _blocking_copies(analysis: Analysis, work: pd.DataFrame) -> np.ndarray:
     """An asynchronous copy blocks too if it goes to pageable memory, or comes from there and is large."""
-    copies = work[(work["kind"] == Kind.MEMCPY) & (work["launch"] >= 0) & ~work["replayed"]]
-    calls = analysis.tree.table(copies["launch"])
-    outlasts_ns = (calls["start_ns"] + calls["duration_ns"]).to_numpy() - copies["start_ns"].to_numpy()
+    is_copy = (work["kind"] == Kind.MEMCPY) & (work["launch"] >= 0) & ~work["replayed"]
+    copies = work[["name", "launch", "start_ns"]][is_copy]
+    calls = analysis.tree.table(copies["launch"], "id", "name", "end_ns")
+    outlasts_ns = calls["end_ns"].to_numpy() - copies["start_ns"].to_numpy()
     blocks = per_name(copies["name"], _TO_PAGEABLE.search)
     blocks |= per_name(calls["name"], _BLOCKING_COPY.search) & (outlasts_ns > -_OUTLASTS_NS)
     blocks |= per_name(copies["name"], _PAGEABLE_OR_UNKNOWN.search) & (outlasts_ns > _OUTLASTS_NS)
@@ -139,15 +143,17 @@ def _blocking_copies(analysis: Analysis, work: pd.DataFrame) -> np.ndarray:
 
 def _blocked_by_full_queue(work: pd.DataFrame, launches: pd.DataFrame) -> np.ndarray:
     """Launches that are slow while the queue is deep, and during which a GPU event ended to make room."""
-    ends = np.sort(work["end_ns"].to_numpy())
-    ended_before = np.searchsorted(ends, launches["start_ns"])
-    pending = np.searchsorted(work["launch_ns"], launches["start_ns"]) - ended_before
-    made_room = np.searchsorted(ends, launches["end_ns"], side="right") > ended_before
-    usual_ns = launches.groupby("name", observed=True)["duration_ns"].transform("quantile", 0.1)
-    is_slow = launches["duration_ns"] > _SLOW_LAUNCH_FACTOR * usual_ns
-    return np.asarray(launches["id"][is_slow & made_room & (pending >= _DEEP_QUEUE)])
+    ends = np.sort(work["end_ns"].to_numpy(), kind="stable")
+    ended_before = count_below(ends, launches["start_ns"])
+    is_deep = count_below(work["launch_ns"], launches["start_ns"]) - ended_before >= _DEEP_QUEUE
+    if not is_deep.any():
+        return np.zeros(0, np.intp)
+    made_room = np.append(ends, np.iinfo(np.int64).max)[ended_before] <= launches["end_ns"]
+    duration, name = launches["duration_ns"].to_numpy(), launches["name"].cat.codes.to_numpy()
+    usual_ns = np.array([np.quantile(duration[rows], 0.1) for rows in rows_by_group(name)])[name]
+    return np.asarray(launches["id"][is_deep & made_room & (duration > _SLOW_LAUNCH_FACTOR * usual_ns)])
 
 
 def _inside(moments: Times, calls: pd.DataFrame) -> np.ndarray:
-    latest = np.searchsorted(calls["start_ns"], moments, side="right") - 1
+    latest = count_up_to(calls["start_ns"], moments) - 1
     return np.asarray((latest >= 0) & (moments < np.append(calls["end_ns"], 0)[latest]))

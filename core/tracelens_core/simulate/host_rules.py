@@ -44,11 +44,11 @@ def blocking_calls(points: Points) -> Edges:
         )
 
     parts = [edges(awaited, np.ones(len(calls), bool))]
-    ends = np.append(points.tracks.ends, 0)
+    ends, has_one_device = np.append(points.tracks.ends, 0), points.work["device"].nunique() == 1
     for track in points.busiest_tracks:
         last = points.last_launched(track, begun)
         # With several devices, one that is still busy afterwards was not meant.
-        was_meant = (ends[last] <= returned + _CLOCK_TOLERANCE_NS) | (points.work["device"].nunique() == 1)
+        was_meant = (ends[last] <= returned + _CLOCK_TOLERANCE_NS) | has_one_device
         parts.append(edges(last, per_name(calls["name"], _WHOLE_DEVICE.search) & was_meant))
 
     last_of_all = np.searchsorted(points.work["launch_ns"], begun) - 1
@@ -77,8 +77,10 @@ def _awaited(points: Points) -> Indices:
     awaited[launched_ns[awaited] > begun] = NONE
 
     is_copy = (calls["reason"] == "copy").to_numpy()
-    launches = points.work["launch"].drop_duplicates(keep="last")
-    awaited[is_copy] = launches.index[pd.Index(launches).get_indexer(pd.Index(calls["id"][is_copy]))]
+    launch = points.work["launch"].to_numpy()
+    rows = np.flatnonzero(np.isin(launch, calls["id"][is_copy]))
+    last_rows = pd.Series(rows).groupby(launch[rows]).max()
+    awaited[is_copy] = last_rows[calls["id"][is_copy]]
     return awaited
 
 

@@ -8,6 +8,8 @@ a junction. The room along a chain, to or from a junction, is a difference of ru
 import numpy as np
 from numpy.typing import NDArray
 
+from tracelens_core.toolkit.searching import count_below, count_up_to
+
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.int32]
 
@@ -33,7 +35,7 @@ class Junctions:
         onward = self._edge_into[next_entries]
         is_across[onward[onward != _NO_EDGE]] = True
         edges = np.flatnonzero(is_across).astype(np.int32)
-        pair = self.before(source[edges]) * self.count + np.searchsorted(self._points, target[edges])
+        pair = self.before(source[edges]) * self.count + count_below(self._points, target[edges])
         order = np.argsort(pair, kind="stable")
         self._edges, pair = edges[order], pair[order]
         self._from, self._to = source[self._edges], target[self._edges]
@@ -43,19 +45,19 @@ class Junctions:
 
     def before(self, points: Numbers) -> NDArray[np.intp]:
         """The junction through which all ways to each exit, or kept point, lead."""
-        return np.searchsorted(self._points, points, side="right") - 1
+        return count_up_to(self._points, points) - 1
 
     def running_sums(self, room: Floats) -> Floats:
         """For each point, the room along all chains up to it."""
-        sums = room.take(self._edge_into)
+        sums = room[self._edge_into]
         sums[self._chain_starts] = 0
         return np.cumsum(sums, out=sums)
 
     def room_between(self, room: Floats, sums: Floats) -> Floats:
         """For each edge between junctions, that of the tightest way that it stands for."""
-        across = sums.take(self._from)
-        across -= sums.take(self._to)
-        across += room.take(self._edges)
+        across = sums[self._from]
+        across -= sums[self._to]
+        across += room[self._edges]
         at_junctions = sums[self._points]
         return np.minimum.reduceat(across, self._first_of_pair) + at_junctions[self.target] - at_junctions[self.source]
 

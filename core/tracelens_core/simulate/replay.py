@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,8 +14,8 @@ from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import ORIGIN, Dependencies, Indices
 from tracelens_core.simulate.gains import GainSolver
-from tracelens_core.simulate.scenario import HostWork, Scenario
 from tracelens_core.simulate.junctions import Floats
+from tracelens_core.simulate.scenario import HostWork, Scenario
 from tracelens_core.toolkit.intervals import Times
 
 Scenarios = Mapping[int, Scenario]
@@ -46,7 +47,7 @@ class Replay:
     def __init__(self, ranks: Mapping[int, Dependencies], meetings: Mapping[int, Meetings] | None = None) -> None:
         self.ranks, self._meetings = ranks, meetings or {}
         self._gains_of_stalls: dict[Window, dict[int, Floats]] = {}
-        self._host_work: dict[tuple[int, Window], HostWork] = {}
+        self._host_work = cache(lambda rank, window_of: HostWork.of(ranks[rank], window_of(ranks[rank])))
         self._work_in_steps = {rank: _work_in_steps(own) for rank, own in ranks.items()}
         firsts = [0, *accumulate(own.points for own in ranks.values())]
         sources, targets, asked = [], [], []
@@ -105,10 +106,7 @@ class Replay:
             scenario = scenarios.get(rank, Scenario())
             if own.stalls[0].size:
                 scenario = scenario.with_change(own, Change(host_starts_ns=own.stalls[0], host_ends_ns=own.stalls[1]))
-            if (rank, window_of) not in self._host_work:
-                self._host_work[rank, window_of] = HostWork.of(own, window_of(own))
-            room.append(scenario.ns_removed(own, window_of(own), self._host_work[rank, window_of]))
-            room[-1] += own.slack
+            room.append(scenario.room(own, window_of(own), partial(self._host_work, rank, window_of)))
             if met := self._meetings.get(rank):
                 room[-1][met.rows], from_last_arrival = _room_in_collectives(own, met, scenario, window_of(own))
                 room.append(from_last_arrival)

@@ -1,23 +1,26 @@
 """What is different in a replay of one trace, and how much shorter that makes each edge."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import HOST, Dependencies, Indices
 from tracelens_core.simulate.junctions import Floats
-from tracelens_core.toolkit.grouping import positions
-from tracelens_core.toolkit.intervals import Times, overlap, union
+from tracelens_core.toolkit.intervals import Times, overlap_with_union, union
+from tracelens_core.toolkit.searching import positions
 
 
 def _nothing() -> Times:
     return np.zeros(0, np.int64)
 
 
-class HostWork(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class HostWork:
     """The host's work on some edges, cut to a window. Nothing outside the window changes."""
 
     edges: Indices
@@ -33,6 +36,27 @@ class HostWork(NamedTuple):
         return cls(own, starts, ends, window.within(starts, ends))
 
 
+class GoneFromHost:
+    """Stretches of host work that are gone. Scenarios that differ only otherwise share one, and what it works out."""
+
+    def __init__(self, starts: ArrayLike = (), ends: ArrayLike = ()) -> None:
+        self.starts, self.ends = union(starts, ends)
+        self._removed: dict[HostWork, Times] = {}
+
+    def also(self, starts: ArrayLike, ends: ArrayLike) -> "GoneFromHost":
+        if not np.size(starts):
+            return self
+        return GoneFromHost(
+            np.append(self.starts, np.asarray(starts, np.int64)), np.append(self.ends, np.asarray(ends, np.int64))
+        )
+
+    def ns_from(self, work: HostWork) -> Times:
+        if work not in self._removed:
+            covered = overlap_with_union(work.starts, work.ends, self.starts, self.ends)
+            self._removed[work] = np.minimum(covered, work.ns, out=covered)
+        return self._removed[work]
+
+
 @dataclass(frozen=True)
 class Scenario:
     """The arrays of floats have a value for each GPU event. They apply in this order."""
@@ -44,9 +68,7 @@ class Scenario:
     factors: Floats | None = None
     """What its duration is multiplied by."""
     host_factor: float = 1
-    host_starts: Times = field(default_factory=_nothing)
-    """Of the host work that is gone."""
-    host_ends: Times = field(default_factory=_nothing)
+    gone_from_host: GoneFromHost = field(default_factory=GoneFromHost)
     lifted_waits: Times = field(default_factory=_nothing)
     is_punctual: bool = False
     """In a job, no other rank waits for this one."""
@@ -59,14 +81,9 @@ class Scenario:
             durations = np.broadcast_to(np.asarray(change.durations_ns, float), rows.shape).clip(0)
             most_ns = np.full(len(dependencies.durations), np.inf) if most_ns is None else most_ns.copy()
             np.fmin.at(most_ns, rows[rows >= 0], durations[rows >= 0])
-        host_starts, host_ends = self.host_starts, self.host_ends
-        if np.size(change.host_starts_ns):
-            host_starts, host_ends = union(
-                np.append(host_starts, np.asarray(change.host_starts_ns, np.int64)),
-                np.append(host_ends, np.asarray(change.host_ends_ns, np.int64)),
-            )
+        gone = self.gone_from_host.also(change.host_starts_ns, change.host_ends_ns)
         lifted = np.append(self.lifted_waits, np.asarray(change.waits, np.int64))
-        return replace(self, most_ns=most_ns, host_starts=host_starts, host_ends=host_ends, lifted_waits=lifted)
+        return replace(self, most_ns=most_ns, gone_from_host=gone, lifted_waits=lifted)
 
     def new_durations(self, recorded: Times, rows: Indices | slice = slice(None)) -> Floats:
         """Of some GPU events. `recorded` is what they took, or for collectives what they took apart from waiting."""
@@ -80,30 +97,30 @@ class Scenario:
     def most_ns_removed(self, dependencies: Dependencies) -> float:
         """All the GPU time and host work that findings' changes take away."""
         on_gpu = (dependencies.durations - self.new_durations(dependencies.durations)).sum()
-        return float(on_gpu + (self.host_ends - self.host_starts).sum())
+        return float(on_gpu + (self.gone_from_host.ends - self.gone_from_host.starts).sum())
 
-    def host_ns_removed(self, work: HostWork) -> Floats:
+    def host_ns_removed(self, work: HostWork) -> Floats | Times:
         """From each stretch."""
-        left_ns = work.ns - np.minimum(overlap(work.starts, work.ends, self.host_starts, self.host_ends), work.ns)
-        return np.asarray(work.ns - left_ns * self.host_factor, float)
+        gone_ns = self.gone_from_host.ns_from(work)
+        return gone_ns if self.host_factor == 1 else work.ns - (work.ns - gone_ns) * self.host_factor
 
-    def ns_removed(self, dependencies: Dependencies, window: Run, host_work: HostWork) -> Floats:
-        """From each edge. It is negative where the edge gets longer, and infinite where it is lifted."""
+    def room(self, dependencies: Dependencies, window: Run, host_work: Callable[[], HostWork]) -> Floats:
+        """Each edge's slack and the time removed from it. That can be negative, and is infinite if it is lifted."""
         edges, recorded = dependencies.edges, dependencies.durations
-        removed = np.zeros(len(edges))
+        room = dependencies.slack.astype(float)
         new_ns = self.new_durations(recorded)
         if len(changed := np.flatnonzero(new_ns != recorded)):
-            share_removed = np.zeros(len(recorded) + 1)  # the last stands for HOST
+            share_removed = np.zeros(len(recorded))
             share_removed[changed] = 1 - new_ns[changed] / recorded[changed].clip(1)
-            own = np.flatnonzero(share_removed.astype(bool)[edges.row])
-            removed[own] = window.within(edges.work_from[own], edges.work_to[own]) * share_removed[edges.row[own]]
-        if self.host_factor != 1 or self.host_starts.size:
-            removed[host_work.edges] = self.host_ns_removed(host_work)
+            own = np.append(changed, dependencies.parts_of_events)
+            room[own] += window.within(edges.work_from[own], edges.work_to[own]) * share_removed[edges.row[own]]
+        if self.host_factor != 1 or self.gone_from_host.starts.size:
+            room[host_work().edges] += self.host_ns_removed(host_work())
         if self.lifted_waits.size:
             waits = np.flatnonzero(edges.wait >= 0)
             is_lifted = np.isin(edges.wait[waits], self.lifted_waits) & (edges.work_to[waits] > window.begin_ns)
-            removed[waits[is_lifted]] = np.inf
-        return removed
+            room[waits[is_lifted]] = np.inf
+        return room
 
 
 def rows_of_events(dependencies: Dependencies, event_ids: Indices) -> Indices:

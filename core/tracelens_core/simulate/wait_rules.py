@@ -10,6 +10,7 @@ from tracelens_core.simulate.edges import Edges, Indices
 from tracelens_core.simulate.points import Points
 from tracelens_core.simulate.stream_rules import LONGEST_LATENCY_NS, QUEUED_GAP_NS, stream_free_ns
 from tracelens_core.simulate.tracks import NONE
+from tracelens_core.toolkit.searching import count_up_to
 
 _WAIT_CALL = re.compile(r"StreamWaitEvent")
 _WAIT_RECORD = "Stream Wait Event"
@@ -21,7 +22,9 @@ def recorded_waits(points: Points) -> Edges:
     records = tree.ids(_WAIT_RECORD, Kind.SYNC, ordered=False)
     if not records.size:
         return Edges.of([], [])
-    calls = tree.table(tree.ids(kind=Kind.RUNTIME, ordered=False)).drop_duplicates("link").set_index("link")
+    calls = (
+        tree.table(tree.recorded_ids(kind=Kind.RUNTIME), "link", "start_ns").drop_duplicates("link").set_index("link")
+    )
     waits = tree.table(records)
     details = pd.DataFrame(map(tree.details, records.tolist()), columns=["awaited_stream", "awaited_correlation"])
     waits = waits.assign(
@@ -53,13 +56,13 @@ def waits_after_calls(points: Points) -> Edges:
     """
     tree, work = points.tree, points.work
     has_records = tree.ids(_WAIT_RECORD, Kind.SYNC, ordered=False).size > 0
-    calls = tree.table(tree.ids(_WAIT_CALL, Kind.RUNTIME, ordered=False))["start_ns"].to_numpy()
+    calls = tree.column(tree.recorded_ids(_WAIT_CALL, Kind.RUNTIME), "start_ns")
     after_graphs = work["launch_ns"][work["replayed"]].unique() + 1
     moments = np.sort(after_graphs if has_records else np.concatenate([calls, after_graphs]))
 
     parts = [Edges.of([], [])]
     for track in points.busiest_tracks if moments.size else ():
-        calls_so_far = np.searchsorted(moments, points.launched_ns[track], side="right")
+        calls_so_far = count_up_to(moments, points.launched_ns[track])
         is_next = np.diff(calls_so_far, prepend=0) > 0
         waiting, asked_ns = track[is_next], moments[calls_so_far[is_next] - 1]
         for other in points.busiest_tracks:

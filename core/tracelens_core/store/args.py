@@ -59,7 +59,7 @@ class ArgsArchive:
             return {}
         return args if isinstance(args, dict) else {}
 
-    def integers(self, places: NDArray[np.int32], keys: Sequence[str]) -> NDArray[np.int64]:
+    def integers(self, places: NDArray[np.signedinteger], keys: Sequence[str]) -> NDArray[np.int64]:
         """A row for each place and a column for each key, decoded a block at a time. NO_INTEGER marks the gaps."""
         values = np.full((len(places), len(keys)), NO_INTEGER)
         numbers = np.searchsorted(self._firsts, places, side="right")

@@ -14,7 +14,7 @@ from tracelens_core.schema.recording import Recording
 from tracelens_core.store.args import ArgsArchive, PackedArgs
 from tracelens_core.store.interning import Coded, Interner
 from tracelens_core.store.order import interval_order
-from tracelens_core.store.store import Instants, Intervals, Lane, Store
+from tracelens_core.store.store import Instants, Intervals, Lane, Numbers, Store
 
 Args = Sequence[Mapping[str, Any]] | Sequence[PackedArgs]
 Arrays = dict[str, NDArray[Any]]
@@ -83,9 +83,9 @@ class StoreBuilder:
                 "lane": _interned(lane, self._lanes, _plain_lane, count),
                 "start": start,
                 "duration": _column(duration_ns, np.int64, count),
-                "link": _column(link, np.int64, count),
-                "op_number": _column(op_number, np.int32, count),
-                "forward_thread": _column(forward_thread, np.int16, count),
+                "link": _narrowed(_column(link, np.int64, count)),
+                "op_number": _narrowed(_column(op_number, np.int32, count)),
+                "forward_thread": _narrowed(_column(forward_thread, np.int16, count)),
                 "inputs": _interned(inputs, self._inputs, _packed_inputs, count),
                 "details": _interned(details, self._details, msgspec.msgpack.encode, count),
                 "args": self._archive(args, args_rows, count),
@@ -127,10 +127,10 @@ class StoreBuilder:
             notices=tuple(notices),
         )
 
-    def _archive(self, args: Args | None, rows: ArrayLike | None, count: int) -> NDArray[np.int32]:
+    def _archive(self, args: Args | None, rows: ArrayLike | None, count: int) -> Numbers:
         """Each event's place in the archive."""
         if not args:
-            return _column(-1, np.int32, count)
+            return _column(-1, np.int8, count)
         blocks = [block for block in args if isinstance(block, PackedArgs)]
         if not blocks:
             batches = (args[first : first + _ARGS_PER_BLOCK] for first in range(0, len(args), _ARGS_PER_BLOCK))
@@ -146,16 +146,23 @@ def _column(values: ArrayLike, dtype: type, count: int) -> NDArray[Any]:
     return np.broadcast_to(np.asarray(values, dtype), count)
 
 
-def _interned(column: Any, table: Interner[Any], key: Callable[[Any], Any], count: int) -> NDArray[np.int32]:
+def _narrowed(numbers: Numbers) -> Numbers:
+    """In the smallest type that would also hold twice as much, so that adding two of them cannot overflow."""
+    largest = max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
+    fitting = (dtype for dtype in (np.int8, np.int16, np.int32) if largest < np.iinfo(dtype).max // 2)
+    return numbers.astype(next(fitting, np.int64), copy=False)
+
+
+def _interned(column: Any, table: Interner[Any], key: Callable[[Any], Any], count: int) -> Numbers:
     if column is None:
-        numbers: ArrayLike = 0
+        numbers: Numbers = np.zeros(1, np.int8)
     elif isinstance(column, str | Lane):
-        numbers = table[key(column)]
+        numbers = _narrowed(table.numbers([key(column)]))
     elif isinstance(column, Coded):
-        numbers = table.numbers(map(key, column.values))[np.asarray(column.codes, np.int32)]
+        numbers = _narrowed(table.numbers(map(key, column.values)))[np.asarray(column.codes, np.int32)]
     else:
-        numbers = table.numbers(map(key, column))
-    return _column(numbers, np.int32, count)
+        numbers = _narrowed(table.numbers(map(key, column)))
+    return np.broadcast_to(numbers, count)
 
 
 def _plain_lane(lane: Lane) -> Lane:

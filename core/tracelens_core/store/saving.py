@@ -13,7 +13,7 @@ from tracelens_core.schema.recording import Recording
 from tracelens_core.store.args import ArgsArchive, PackedArgs
 from tracelens_core.store.store import Instants, Intervals, Lane, Store
 
-VERSION = 1
+VERSION = 2
 """Raise it whenever a store's content or layout changes."""
 
 _NUMBER_BYTES = 8

@@ -16,6 +16,8 @@ UNTIMED = -(2**62)
 """The start or duration of an event that was recorded without one."""
 
 Identity = int | str
+Numbers = NDArray[np.signedinteger]
+"""Of the narrowest type that holds them, which differs from one store to the next."""
 
 
 class Lane(NamedTuple):
@@ -47,16 +49,16 @@ class Intervals(_Columns):
     """Host events come first, then the GPU's. Each are sorted by lane and start, the outermost first."""
 
     kind: NDArray[np.int8]
-    name: NDArray[np.int32]
-    lane: NDArray[np.int32]
+    name: Numbers
+    lane: Numbers
     start: NDArray[np.int64]
     duration: NDArray[np.int64]
-    link: NDArray[np.int64]
+    link: Numbers
     """An op's sequence number (-1 for none), or the correlation of a runtime call or GPU event (0 for none)."""
-    forward_thread: NDArray[np.int16]
-    inputs: NDArray[np.int32]
-    details: NDArray[np.int32]
-    args: NDArray[np.int32]
+    forward_thread: Numbers
+    inputs: Numbers
+    details: Numbers
+    args: Numbers
     """Its place in the archive, or -1."""
 
 
@@ -64,10 +66,10 @@ class Intervals(_Columns):
 class Instants(_Columns):
     """Sorted by time."""
 
-    name: NDArray[np.int32]
-    lane: NDArray[np.int32]
+    name: Numbers
+    lane: Numbers
     time: NDArray[np.int64]
-    args: NDArray[np.int32]
+    args: Numbers
 
 
 @dataclass(frozen=True)

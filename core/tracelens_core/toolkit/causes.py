@@ -56,15 +56,12 @@ def loading_kernels(analysis: Analysis) -> pd.DataFrame:
 def searching_convolutions(analysis: Analysis) -> pd.DataFrame:
     """cuDNN and MIOpen choose an algorithm by timing each, which no ordinary convolution does. Also gives `id`."""
     tree = analysis.tree
-    ops = tree.ids(_CONVOLUTION, ordered=False)
-    timing = tree.nearest(tree.ids(_TIMES_A_KERNEL, Kind.RUNTIME, ordered=False), ops[ops < tree.recorded_events])
+    timing = tree.nearest(tree.recorded_ids(_TIMES_A_KERNEL, Kind.RUNTIME), tree.recorded_ids(_CONVOLUTION))
     return spans_of(analysis, np.unique(timing[timing >= 0]))
 
 
 def spans_of(analysis: Analysis, ids: np.ndarray) -> pd.DataFrame:
-    events = analysis.tree.table(ids)
-    events["end_ns"] = events["start_ns"].to_numpy() + events["duration_ns"].to_numpy()
-    return events
+    return analysis.tree.table(ids, "id", "name", "lane", "start_ns", "duration_ns", "end_ns")
 
 
 def _on_launching_threads(analysis: Analysis, names: re.Pattern[str], kinds: tuple[Kind, ...]) -> pd.DataFrame:

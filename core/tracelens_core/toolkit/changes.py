@@ -40,6 +40,6 @@ def host_time_of(analysis: Analysis, call_rows: ArrayLike) -> tuple[Times, Times
     is_replayed = np.zeros(len(analysis.calls), bool)
     is_replayed[analysis.call_rows] = analysis.work["replayed"]
     events = np.where((owner >= 0) & (owner < tree.recorded_events), owner, launch)
-    table = tree.table(events[(events >= 0) & ~is_replayed[rows]])
+    table = tree.table(events[(events >= 0) & ~is_replayed[rows]], "start_ns", "duration_ns")
     starts = table["start_ns"].to_numpy()
     return starts, starts + table["duration_ns"].clip(upper=_LONGEST_CALL_NS).to_numpy()

@@ -68,14 +68,8 @@ class _Records(NamedTuple):
 def describe_collectives(tree: Tree, event_ids: ArrayLike) -> list[Collective]:
     """For each communication kernel or copy, or each range such as `gloo:all_reduce`."""
     ids = np.asarray(event_ids, np.intp)
-    ranges, recorders, ops = (
-        tree.nearest(ids, among[among < tree.recorded_events])
-        for among in (
-            tree.ids(_RANGE, Kind.ANNOTATION, ordered=False),
-            tree.ids(RECORDING_OP, ordered=False),
-            tree.ids(_SIZED_OP, ordered=False),
-        )
-    )
+    ranges = tree.nearest(ids, tree.recorded_ids(_RANGE, Kind.ANNOTATION))
+    recorders, ops = (tree.nearest(ids, tree.recorded_ids(names)) for names in (RECORDING_OP, _SIZED_OP))
     # Most calls repeat, so only one of each that were recorded alike is looked at.
     tables = [tree.table(np.where(found < 0, ids, found)) for found in (ids, ranges, recorders, ops)]
     keys = [key for table in tables for key in (table["name"].cat.codes, table["signature"], table["details"])]

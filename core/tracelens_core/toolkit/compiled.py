@@ -15,6 +15,5 @@ _COMPILING = re.compile(
 
 def compilations(tree: Tree) -> NDArray[np.intp]:
     """The outermost ranges in which the compiler ran, in id order. Its phases nest, and most appear twice."""
-    phases = np.sort(tree.ids(_COMPILING, (Kind.OP, Kind.ANNOTATION), ordered=False))
-    phases = phases[phases < tree.recorded_events]
+    phases = np.sort(tree.recorded_ids(_COMPILING, (Kind.OP, Kind.ANNOTATION)))
     return np.asarray(phases[tree.enclosing(phases, phases) < 0])

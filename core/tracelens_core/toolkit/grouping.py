@@ -44,28 +44,21 @@ def _as_they_occur(key: Numbers, keys: int) -> Numbers:
     return first.take(key).astype(np.intp)
 
 
-def positions(ids: ArrayLike, wanted: ArrayLike) -> Numbers:
-    """Where in some distinct event ids each wanted one is, or -1."""
-    own, asked = np.asarray(ids, np.intp), np.asarray(wanted, np.intp)
-    if not own.size or not asked.size:
-        return np.full(len(asked), -1)
-    # The first and the last slot stand for all that lies outside.
-    before = own.min() - 1
-    table = np.full(own.max() - before + 2, -1, np.int32)
-    table[own - before] = np.arange(len(own), dtype=np.int32)
-    return table.take(asked - before, mode="clip").astype(np.intp)
-
-
 def first_rows(numbers: Numbers) -> Numbers:
     """The first row of each group that `group_numbers` found."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+    highest = np.maximum.accumulate(numbers)
+    return np.flatnonzero(np.append(highest[:1] >= 0, highest[1:] != highest[:-1]))
 
 
 def rows_by_group(keys: ArrayLike) -> list[Numbers]:
     """The rows that share each key, in the order of the keys."""
     column = np.asarray(keys)
+    if not column.size:
+        return []
+    if column.dtype.kind == "i" and -(2**15) <= column.min() <= column.max() < 2**15:
+        column = column.astype(np.int16, copy=False)  # numpy radix-sorts narrow integers
     order = np.argsort(column, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(column[order])) + 1) if column.size else []
+    return np.split(order, np.flatnonzero(np.diff(column[order]) != 0) + 1)
 
 
 def sum_by(numbers: ArrayLike, values: ArrayLike, groups: int) -> NDArray[np.int64]:
@@ -78,3 +71,15 @@ def sum_by(numbers: ArrayLike, values: ArrayLike, groups: int) -> NDArray[np.int
 def per_name(names: pd.Series, answer: Callable[[str], Any], dtype: type = bool) -> NDArray[Any]:
     """`answer` for each row of a categorical column, asked once per distinct name."""
     return np.array([answer(name) for name in names.cat.categories], dtype)[names.cat.codes.to_numpy()]
+
+
+def order_by(first: ArrayLike, then: ArrayLike) -> Numbers:
+    """The stable order of the rows by two columns. It is quick where the first seldom has ties."""
+    keys, order = np.asarray(first), np.argsort(first, kind="stable")
+    keys = keys[order]
+    is_tied = np.zeros(len(keys), bool)
+    is_tied[1:] = ties = keys[1:] == keys[:-1]
+    is_tied[:-1] |= ties
+    tied = order[is_tied]
+    order[is_tied] = tied[np.lexsort((np.asarray(then)[tied], keys[is_tied]))]
+    return order

@@ -1,6 +1,6 @@
 """Exact arithmetic on sets of intervals, given as arrays of integer starts and ends."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, sum_by
+from tracelens_core.toolkit.searching import batches, count_below
 
 Times = NDArray[np.int64]
 
@@ -17,26 +18,34 @@ def union(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:
     first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
     if not first.size:
         return first, last
-    order = np.argsort(first, kind="stable")
-    first, reach = first[order], np.maximum.accumulate(last[order])
-    opens = np.append(True, first[1:] > reach[:-1])
-    return first[opens], reach[np.append(opens[1:], True)]
+    if (first[1:] < first[:-1]).any():
+        order = np.argsort(first, kind="stable")
+        first, last = first[order], last[order]
+    reach = np.maximum.accumulate(last)
+    closes = np.append(np.flatnonzero(first[1:] > reach[:-1]), len(first) - 1)
+    return first[np.append(0, closes[:-1] + 1)], reach[closes]
 
 
 def overlap(starts: ArrayLike, ends: ArrayLike, other_starts: ArrayLike, other_ends: ArrayLike) -> Times:
     """For each interval, how much of it the union of the others covers."""
-    first, last = union(other_starts, other_ends)
+    return overlap_with_union(starts, ends, *union(other_starts, other_ends))
+
+
+def overlap_with_union(starts: ArrayLike, ends: ArrayLike, first: Times, last: Times) -> Times:
+    """`overlap` with what `union` gave."""
+    starts, ends = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+    covered = np.zeros(len(starts), np.int64)
     if not first.size:
-        return np.zeros(np.shape(starts), np.int64)
-    # The time covered so far rises with slope 1 or 0. Counted from `origin`, floats hold that exactly for 100 days.
-    origin, through = first[0], (last - first).cumsum()
-    corners = np.column_stack([first, last]).ravel() - origin
-    covered = np.column_stack([through - (last - first), through]).ravel()
+        return covered
+    through = (last - first).cumsum()
 
-    def covered_before(moments: ArrayLike) -> NDArray[np.float64]:
-        return np.asarray(np.interp(np.asarray(moments, np.int64) - origin, corners, covered))
+    def covered_before(moments: Times) -> Times:
+        own = np.minimum(count_below(last, moments), len(last) - 1)  # the first that has not ended by then
+        return through[own] - (last[own] - np.maximum(moments, first[own])).clip(0)
 
-    return (covered_before(ends) - covered_before(starts)).astype(np.int64)
+    for batch in batches(len(starts)):
+        covered[batch] = covered_before(ends[batch]) - covered_before(starts[batch])
+    return covered
 
 
 def first_cover(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:
@@ -64,14 +73,19 @@ def exposed_communication(work: pd.DataFrame) -> pd.Series:
 
 def exposed(work: pd.DataFrame, chosen: ArrayLike, hiding: ArrayLike) -> pd.Series:
     """The same for any two masks over the rows."""
-    rows = work[["device", "start_ns", "end_ns"]].assign(chosen=np.asarray(chosen), hiding=np.asarray(hiding))
-    parts: list[pd.Series] = [pd.Series([], dtype=np.int64)]
-    for _, device in rows.groupby("device", observed=True):
-        own, others = device[device["chosen"]], device[device["hiding"]]
-        first, last = first_cover(own["start_ns"], own["end_ns"])
-        parts.append(pd.Series(last - first - overlap(first, last, others["start_ns"], others["end_ns"]), own.index))
-    times: pd.Series = pd.concat(parts)
-    return times.sort_index()
+    starts, ends = work["start_ns"].to_numpy(), work["end_ns"].to_numpy()
+    is_chosen, hides, ns = np.asarray(chosen, bool), np.asarray(hiding, bool), np.zeros(len(work), np.int64)
+    for on_device in _on_each_device(work):
+        own, others = np.flatnonzero(on_device & is_chosen), np.flatnonzero(on_device & hides)
+        first, last = first_cover(starts[own], ends[own])
+        ns[own] = last - first - overlap(first, last, starts[others], ends[others])
+    return pd.Series(ns.compress(is_chosen), work.index[np.flatnonzero(is_chosen)], copy=False)
+
+
+def _on_each_device(work: pd.DataFrame) -> Iterator[NDArray[np.bool_]]:
+    """A mask over the rows for each device that has any."""
+    codes = work["device"].cat.codes.to_numpy()
+    return (on_it for code in range(len(work["device"].cat.categories)) if (on_it := codes == code).any())
 
 
 class Split(NamedTuple):

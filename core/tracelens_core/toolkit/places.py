@@ -41,7 +41,7 @@ def is_users_frame(name: str) -> bool:
 
 def users_frames(analysis: Analysis) -> np.ndarray:
     """The sorted ids of all frames outside PyTorch. Ask through `analysis.once`."""
-    return analysis.tree.ids(_USERS_FRAME, Kind.FRAME, ordered=False)
+    return analysis.tree.recorded_ids(_USERS_FRAME, Kind.FRAME)
 
 
 def step_ranges(analysis: Analysis) -> np.ndarray:
@@ -70,7 +70,7 @@ def ranges_of(analysis: Analysis, host_ids: ArrayLike) -> np.ndarray:
     """The same for the user's ranges."""
     tree, ids, ranges = analysis.tree, np.asarray(host_ids, np.intp), analysis.once(users_ranges)
     found = _around(analysis, ids, ranges)
-    if not ranges.size or (tree.ids(ordered=False) < tree.recorded_events).any():
+    if not ranges.size or tree.recorded_ids().size:
         return found
     # Without ops nothing links autograd's thread to the program's, which waits for it in the range that asked.
     lanes = tree.table(ranges).groupby("lane")["duration_ns"].sum()
@@ -95,10 +95,11 @@ def _around(analysis: Analysis, host_ids: ArrayLike, among: np.ndarray) -> np.nd
 def names_of(analysis: Analysis, ids: ArrayLike) -> pd.Categorical:
     """The name of each recorded event; missing for -1."""
     wanted = np.asarray(ids, np.intp)
-    names = analysis.tree.table(wanted[wanted >= 0])["name"]
-    codes = np.full(len(wanted), -1)
-    codes[wanted >= 0] = names.cat.codes
-    return pd.Categorical.from_codes(codes, names.cat.categories)
+    known = np.flatnonzero(wanted >= 0)
+    names = analysis.tree.column(wanted[known], "name")
+    codes = np.full(len(wanted), -1, names.codes.dtype)
+    codes[known] = names.codes
+    return pd.Categorical.from_codes(codes, names.categories, validate=False)
 
 
 def module_class(path: object) -> str:

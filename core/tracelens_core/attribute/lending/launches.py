@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from tracelens_core.link.nesting import NONE
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind
 from tracelens_core.toolkit.alignment import COPY, FILL, common_name
 
 _COMPILED_FUNCTION = re.compile(r"\ACompiledFunction(?:Backward)?\Z")
@@ -44,8 +43,7 @@ def launch_of(tree: Tree, gpu_id: int) -> Launch:
 
 def compiled_inputs(tree: Tree, launch_ids: ArrayLike) -> tuple[np.ndarray, list[Shapes]]:
     """For each launch, a place in the list of distinct `Batch.compiled_inputs`."""
-    functions = tree.ids(_COMPILED_FUNCTION, Kind.OP, ordered=False)
-    around = tree.nearest(launch_ids, functions[functions < tree.recorded_events])
+    around = tree.nearest(launch_ids, tree.recorded_ids(_COMPILED_FUNCTION))
     distinct, of_launch = np.unique(around, return_inverse=True)
     numbers: dict[Shapes, int] = {}
     of_function = [numbers.setdefault(_forward_shapes(tree, one), len(numbers)) for one in distinct.tolist()]

@@ -58,9 +58,9 @@ def find_copies(analysis: Analysis) -> pd.DataFrame:
             described[number] = ("cast" if is_cast and kind == "plain" else kind, shape, is_cast, moved)
     groups = pd.DataFrame(described.values(), list(described), ["kind", "shape", "is_cast", "bytes"])
     groups = groups.astype({"kind": "category", "shape": "category", "is_cast": bool, "bytes": float})
-    calls, tree = analysis.calls[analysis.calls["group"].isin(described)], analysis.tree
-    causes = tree.ids(_CAUSE, ordered=False)
-    cause = tree.nearest(calls["owner"], causes[causes < tree.recorded_events])
+    calls, tree = analysis.calls[["group", "owner", "duration_ns"]], analysis.tree
+    calls = calls[np.isin(calls["group"], list(described))]
+    cause = tree.nearest(calls["owner"], tree.recorded_ids(_CAUSE))
     copies = groups.loc[calls["group"]].assign(row=calls.index, ns=calls["duration_ns"].to_numpy())
     return copies.assign(cause=_named(names_of(analysis, cause), "aten::copy_"))
 

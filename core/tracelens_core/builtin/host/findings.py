@@ -223,8 +223,7 @@ def _waits(analysis: Analysis) -> Iterator[Finding]:
 def _outermost_ops(analysis: Analysis, calls: np.ndarray) -> np.ndarray:
     """Such as `aten::item`, which is what the user wrote; or the call itself."""
     tree, found = analysis.tree, calls
-    ops = tree.ids("aten::*", ordered=False)
-    ops = ops[ops < tree.recorded_events]
+    ops = tree.recorded_ids("aten::*")
     for _ in range(_DEEPEST_OPS):
         above = tree.nearest(tree.parent_ids(found), ops)
         found = np.where(above >= 0, above, found)

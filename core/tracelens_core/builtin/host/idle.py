@@ -12,6 +12,7 @@ from tracelens_core.toolkit.collectives import RECORDING_OP
 from tracelens_core.toolkit.gaps import find_gaps
 from tracelens_core.toolkit.grouping import group_numbers
 from tracelens_core.toolkit.places import names_of, places, step_ranges, users_frames, users_ranges
+from tracelens_core.toolkit.totals import totals
 
 LAYOUT = Layout(
     title="Idle time",
@@ -36,27 +37,20 @@ _MOST_GAPS_SAMPLED = 5000
 @hookimpl
 def add_tables(analysis: Analysis) -> Iterator[Table]:
     gaps = _placed(analysis, find_gaps(analysis))
-    times = gaps.groupby(["cause", "op", "where"], observed=True)["ns"].agg(["size", "sum", "max"])
-    frame = times.reset_index().sort_values("sum", ascending=False, kind="stable")
-    frame = frame.astype({"op": object, "where": object}).where(frame != "")
-    yield Table(
-        "idle", LAYOUT, frame.assign(count=frame["size"], idle_us=frame["sum"] / 1000, max_us=frame["max"] / 1000)
-    )
+    frame = totals(gaps, ["cause", "op", "where"], "ns").sort_values("sum", ascending=False, kind="stable")
+    frame = frame.astype({"cause": object, "op": object, "where": object}).where(frame != "")
+    yield Table("idle", LAYOUT, frame.assign(idle_us=frame["sum"] / 1000, max_us=frame["max"] / 1000))
     yield launches.table(analysis.on_device)
 
 
 def _placed(analysis: Analysis, gaps: pd.DataFrame) -> pd.DataFrame:
     """With the `op` and the place that the thread of each gap's call was in."""
     tree, call = analysis.tree, gaps["call"].to_numpy()
-    ranges = np.setdiff1d(
-        tree.ids(kind=(Kind.OP, Kind.ANNOTATION), ordered=False),
-        np.append(analysis.once(step_ranges), tree.ids(RECORDING_OP, ordered=False)),
-        assume_unique=True,
-    )
-    ranges = ranges[ranges < tree.recorded_events]
+    notes = np.setdiff1d(tree.recorded_ids(kind=Kind.ANNOTATION), analysis.once(step_ranges), assume_unique=True)
+    ranges = np.sort(np.append(tree.recorded_ids(lambda name: name != RECORDING_OP), notes), kind="stable")
     is_wait = gaps["cause"].isin(["host_sync", "unknown"]).to_numpy() & (call >= 0)
     moment = _typical_moments(analysis, gaps, ranges)
-    moment[is_wait] = tree.table(call[is_wait])["start_ns"]
+    moment[is_wait] = tree.column(call[is_wait], "start_ns")
 
     op = tree.running(call, moment, ranges)
     op[is_wait & (op < 0)] = call[is_wait & (op < 0)]

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,55 +15,70 @@ from tracelens_core.builtin.views.thinning import longest_in
 from tracelens_core.builtin.views.windows import Window
 from tracelens_core.toolkit.intervals import Times
 from tracelens_core.toolkit.places import describe_place, users_frames
+from tracelens_core.toolkit.searching import batches
 
 _MOST_THREADS = 4
 _PER_GPU_EVENT = 2
 """The host has several events for each of the GPU's, so it gets more room."""
+_BATCH_EVENTS = 1 << 17
 _TRACKS = {Kind.ANNOTATION: "ranges", Kind.FRAME: "Python", Kind.OP: "ops", Kind.RUNTIME: "API calls"}
 _LABEL_KINDS = {Kind.ANNOTATION: "range", Kind.FRAME: "function", Kind.OP: "op", Kind.RUNTIME: "api"}
 
 
-class LeftOut(NamedTuple):
-    """The host events that are not drawn."""
+class LeftOut:
+    """For each window, how many of its host events are not drawn, and the longest of those."""
 
-    starts: Times
-    ends: Times
+    def __init__(self, windows: Sequence[Window]) -> None:
+        self.count, self.longest_ns = dict.fromkeys(windows, 0), dict.fromkeys(windows, 0)
+
+    def add(self, window: Window, durations: Times) -> None:
+        self.count[window] += len(durations)
+        self.longest_ns[window] = max(self.longest_ns[window], int(durations.max(initial=0)))
 
 
 def host_slices(analysis: Analysis, windows: Sequence[Window], labels: CallLabels) -> tuple[list[Slice], LeftOut]:
-    events = _events(analysis)
-    starts, ends, lanes = (events[column].to_numpy() for column in ("start_ns", "end_ns", "lane"))
-    is_frame = events["kind"].to_numpy() == Kind.FRAME
-    threads = _threads(analysis, windows, lanes[~is_frame])
-    on_threads = np.isin(lanes, threads)
-    kept = longest_in(windows, starts, ends, _PER_GPU_EVENT, among=on_threads)
+    tree, by_kind, left_out = analysis.tree, _events(analysis), LeftOut(windows)
+    threads = _threads(analysis, windows, [ids for kind, ids in by_kind.items() if kind != Kind.FRAME])
+    is_drawn = np.isin(np.arange(len(tree.lanes)), threads)
     # A thread with nothing but frames only waits in the background, so nobody misses it.
-    is_left_out = ~kept & (on_threads | ~is_frame)
+    by_kind[Kind.FRAME] = by_kind[Kind.FRAME][is_drawn[tree.column(by_kind[Kind.FRAME], "lane")]]
 
-    by_track = _by_track(analysis, analysis.tree.table(events["id"][kept]), labels)
+    def thinned(ids: np.ndarray) -> np.ndarray:
+        starts, ends, lanes = (tree.column(ids, column) for column in ("start_ns", "end_ns", "lane"))
+        near = [window for window in windows if len(ids) and window.overlaps(starts.min(), ends.max())]
+        kept = longest_in(near, starts, ends, _PER_GPU_EVENT, among=is_drawn[lanes])
+        for window in near:
+            left_out.add(window, (ends - starts).compress(window.overlaps(starts, ends) & ~kept))
+        return ids[kept]
+
+    # What is not among the longest of its batch is not among the longest of all.
+    shortlist = [thinned(ids[batch]) for ids in by_kind.values() for batch in batches(len(ids), _BATCH_EVENTS)]
+    by_track = _by_track(analysis, tree.table(thinned(np.concatenate([np.zeros(0, np.intp), *shortlist]))), labels)
+
     slices: list[Slice] = []
     for thread in threads:
         for kind in _TRACKS:
             own = by_track[thread, kind]
             slices += _innermost(analysis, thread, own) if kind == Kind.FRAME else stacked(own, nested=True)
-    return slices, LeftOut(starts[is_left_out], ends[is_left_out])
+    return slices, left_out
 
 
-def _events(analysis: Analysis) -> pd.DataFrame:
+def _events(analysis: Analysis) -> dict[Kind, np.ndarray]:
     tree = analysis.tree
-    ranges = tree.ids(kind=Kind.ANNOTATION, ordered=False)
-    ranges = ranges[~np.isin(ranges, tree.ids("ProfilerStep#*", Kind.ANNOTATION, ordered=False))]
-    calls = tree.ids(kind=(Kind.OP, Kind.RUNTIME), ordered=False)
-    ids = np.concatenate([ranges, analysis.once(users_frames), calls[calls < tree.recorded_events]])
-    return tree.spans(ids)
+    return {
+        Kind.ANNOTATION: tree.recorded_ids(lambda name: not name.startswith("ProfilerStep#"), Kind.ANNOTATION),
+        Kind.FRAME: analysis.once(users_frames),
+        Kind.OP: tree.recorded_ids(kind=Kind.OP),
+        Kind.RUNTIME: tree.recorded_ids(kind=Kind.RUNTIME),
+    }
 
 
-def _threads(analysis: Analysis, windows: Sequence[Window], lanes: np.ndarray) -> list[int]:
+def _threads(analysis: Analysis, windows: Sequence[Window], work: list[np.ndarray]) -> list[int]:
     """Those that wait in a finding's instance, then those with the most of the critical path, then the busiest."""
     tree, path = analysis.tree, analysis.once(Simulation).path
     on_host = path["lane"].to_numpy() >= 0
     path_ns = np.bincount(path["lane"].to_numpy()[on_host], path["ns"].to_numpy()[on_host], minlength=len(tree.lanes))
-    events = np.bincount(lanes, minlength=len(tree.lanes))
+    events = sum(np.bincount(tree.column(ids, "lane"), minlength=len(tree.lanes)) for ids in work)
     waiting = set()
     for finding in (window.finding for window in windows):
         if finding and finding.change and np.size(finding.change.waits):
@@ -78,7 +92,7 @@ def _threads(analysis: Analysis, windows: Sequence[Window], lanes: np.ndarray) -
 def _by_track(analysis: Analysis, events: pd.DataFrame, labels: CallLabels) -> dict[tuple[int, Kind], list[Slice]]:
     """By lane and kind. An op that owns work is described as that work is."""
     owners = analysis.calls["owner"].to_numpy()
-    call_rows = np.flatnonzero(np.isin(owners, events["id"]))
+    call_rows = np.flatnonzero(np.isin(owners, events["id"], kind="table"))
     call_of_owner = dict(zip(owners[call_rows].tolist(), call_rows.tolist(), strict=True))
 
     plain_label = cache(_plain_label)

@@ -94,8 +94,7 @@ class _Numbered:
 
 
 def _window(window: Window, slices: _Numbered, left_out: LeftOut) -> dict[str, Any]:
-    is_inside, is_missed = window.overlaps(slices.starts, slices.ends), window.overlaps(*left_out)
-    missed_ns = left_out.ends[is_missed] - left_out.starts[is_missed]
+    is_inside = window.overlaps(slices.starts, slices.ends)
     change = window.finding.change if window.finding else None
     return {
         "kind": window.kind,
@@ -103,8 +102,8 @@ def _window(window: Window, slices: _Numbered, left_out: LeftOut) -> dict[str, A
         "start_ns": window.start_ns,
         "end_ns": window.end_ns,
         "gpu_events_merged": int(slices.gpu_events_merged[is_inside].sum()),
-        "host_events_left_out": len(missed_ns),
-        "longest_left_out_us": missed_ns.max() / 1000 if missed_ns.size else None,
+        "host_events_left_out": left_out.count[window],
+        "longest_left_out_us": left_out.longest_ns[window] / 1000 if left_out.count[window] else None,
         "marked": _spaced(np.flatnonzero(is_inside & slices.changed_by(change)).tolist()) if change else None,
     }
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tracelens_core.builtin.views.windows import Window
 from tracelens_core.toolkit.intervals import Times
+from tracelens_core.toolkit.searching import count_below
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.integer]
@@ -32,10 +33,15 @@ def longest_in(
     kept = np.zeros(len(starts), bool)
     for window in windows:
         rows, most = np.flatnonzero(window.overlaps(starts, ends) & among), int(factor * window.most_events)
-        if len(rows) > most:
-            rows = rows[np.argpartition(starts[rows] - ends[rows], most)[:most]]
-        kept[rows] = True
+        kept[rows[_largest(ends[rows] - starts[rows], most)] if len(rows) > most else rows] = True
     return kept
+
+
+def _largest(values: Times, most: int) -> Numbers:
+    """Their places. Of equal ones, those that come first."""
+    least = np.partition(values, -most)[-most]
+    larger = np.flatnonzero(values > least)
+    return np.append(larger, np.flatnonzero(values == least)[: most - len(larger)])
 
 
 def blocks(
@@ -49,7 +55,7 @@ def blocks(
     starts, ends, kept = starts[rows], ends[rows], kept[rows]
 
     edges = np.sort([edge for window in windows for edge in (window.start_ns, window.end_ns)])
-    is_cut = (np.diff(lanes[rows]) != 0) | kept[:-1] | kept[1:] | (np.diff(np.searchsorted(edges, starts)) != 0)
+    is_cut = (np.diff(lanes[rows]) != 0) | kept[:-1] | kept[1:] | (np.diff(count_below(edges, starts)) != 0)
     gaps = np.flatnonzero(~is_cut & (starts[1:] > ends[:-1]))
     is_cut[gaps] = longest_in(windows, ends[gaps], starts[gaps + 1], factor=0.25)
 

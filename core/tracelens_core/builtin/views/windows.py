@@ -20,7 +20,7 @@ _LEAST_MARGIN_NS = 100_000
 """On each side of an instance, so that a single kernel is seen among its neighbours."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Window:
     kind: Literal["run", "step", "finding"]
     title: str

@@ -35,10 +35,10 @@ class _Launched:
     def __init__(self, tree: Tree) -> None:
         events = tree.ids(kind=GPU_KINDS, ordered=False)
         launches = tree.launch_ids(events)
-        moments = tree.table(launches[launches >= 0])["start_ns"].to_numpy()
+        moments = tree.column(launches[launches >= 0], "start_ns")
         order = np.argsort(moments, kind="stable")
         self._moments = moments[order]
-        self._so_far = np.append(0, tree.table(events[launches >= 0])["duration_ns"].to_numpy()[order].cumsum())
+        self._so_far = np.append(0, tree.column(events[launches >= 0], "duration_ns")[order].cumsum())
 
     def ns_within(self, ranges: pd.DataFrame) -> int:
         return int((self._before(ranges["end_ns"]) - self._before(ranges["start_ns"])).sum())

@@ -32,8 +32,7 @@ def add_threads(rank: Group, analysis: Analysis, flows: Flows) -> None:
 def recorded_events(analysis: Analysis, kinds: Sequence[Kind]) -> pd.DataFrame:
     """By start, the outermost first. With `--step`, those that reach into the step's window, cut to fit it."""
     tree = analysis.tree
-    ids = np.sort(tree.ids(kind=kinds, ordered=False))
-    events = tree.table(ids[ids < tree.recorded_events])
+    events = tree.table(np.sort(tree.recorded_ids(kind=kinds)))
     events = events.assign(end_ns=events["start_ns"] + events["duration_ns"], is_cut=False)
     if window := window_ns(analysis):
         begin, end = window

@@ -58,8 +58,7 @@ class Origins:
     def _outermost_ops(self) -> Rows:
         """A module or a backward node begins afresh, or all would go to a wrapper such as `CheckpointFunction`."""
         tree = self._tree
-        ops = tree.ids(ordered=False)
-        ops = ops[ops < tree.recorded_events]
+        ops = tree.recorded_ids()
         above = tree.enclosing(ops, ops)
         # Of two events around an op, the inner one has the greater id.
         is_outermost = (above == _NONE) | (tree.enclosing(ops, self._modules) > above)
