@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from tracelens_core.results.outputs import Output, Results
     from tracelens_core.schema.cost import Cost, PerfModel
     from tracelens_core.schema.dtypes import DTYPE_BYTES, dtype_name
-    from tracelens_core.schema.events import Event, Kind, PseudoOp, Step
+    from tracelens_core.schema.events import Event, PseudoOp, Step
     from tracelens_core.schema.findings import Change, Finding, Planned
     from tracelens_core.schema.gpus import DeviceProperties, GpuSpec
+    from tracelens_core.schema.kinds import Kind
     from tracelens_core.schema.models import Models
     from tracelens_core.schema.notices import Notice
     from tracelens_core.schema.ops import BY_KERNEL, Input, Op
@@ -32,8 +33,9 @@ if TYPE_CHECKING:
     from tracelens_core.simulate.simulation import Simulation
     from tracelens_core.store.args import PackedArgs
     from tracelens_core.store.builder import StoreBuilder
+    from tracelens_core.store.coordinates import UNTIMED, Lane
     from tracelens_core.store.interning import Coded, Interner
-    from tracelens_core.store.store import UNTIMED, Lane, Store
+    from tracelens_core.store.store import Store
     from tracelens_core.workers import worker_pool
 
 __all__ = [
@@ -58,7 +60,8 @@ _HOMES = {
     "results.outputs": ("Output", "Results"),
     "schema.cost": ("Cost", "PerfModel"),
     "schema.dtypes": ("DTYPE_BYTES", "dtype_name"),
-    "schema.events": ("Event", "Kind", "PseudoOp", "Step"),
+    "schema.events": ("Event", "PseudoOp", "Step"),
+    "schema.kinds": ("Kind",),
     "schema.findings": ("Change", "Finding", "Planned"),
     "schema.gpus": ("DeviceProperties", "GpuSpec"),
     "schema.models": ("Models",),
@@ -71,7 +74,8 @@ _HOMES = {
     "store.args": ("PackedArgs",),
     "store.builder": ("StoreBuilder",),
     "store.interning": ("Coded", "Interner"),
-    "store.store": ("Lane", "Store", "UNTIMED"),
+    "store.coordinates": ("Lane", "UNTIMED"),
+    "store.store": ("Store",),
     "workers": ("worker_pool",),
 }
 

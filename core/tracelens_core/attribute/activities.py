@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tracelens_core.attribute.describing import Describer
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.grouping import per_name
 from tracelens_core.toolkit.kernels import is_host_transfer
 
@@ -38,10 +38,9 @@ def find_activities(work: pd.DataFrame, describer: Describer) -> Activities:
     activity = np.full(len(work), ACTIVITIES.index("compute"))
     activity[is_copy] = ACTIVITIES.index("memcpy")
     activity[is_communication] = ACTIVITIES.index("comm")
+    of_names = pd.Categorical([category_of(name) for name in work["name"].cat.categories])
     return Activities(
-        own_category=pd.Categorical(list(map(category_of, work["name"].cat.categories)))[
-            work["name"].cat.codes.to_numpy()
-        ],
+        own_category=of_names[work["name"].cat.codes.to_numpy()],
         is_communication=is_communication,
         is_transfer=is_copy & (is_communication | per_name(work["name"], is_host_transfer)),
         activity=pd.Categorical.from_codes(activity, pd.Index(ACTIVITIES)),

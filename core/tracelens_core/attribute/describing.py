@@ -10,7 +10,7 @@ from tracelens_core.errors import PluginError
 from tracelens_core.link.nesting import NONE
 from tracelens_core.link.tree import Tree
 from tracelens_core.schema.cost import Cost
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.models import Models
 from tracelens_core.schema.ops import BY_KERNEL, Op
 from tracelens_core.toolkit.kernels import is_helper, maths_kernel

@@ -10,7 +10,7 @@ from tracelens_core.attribute.analysis import Origin
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.collectives import describe_collectives
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, per_name
 from tracelens_core.toolkit.kernels import is_helper

@@ -16,10 +16,12 @@ from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.tree import Tree
 from tracelens_core.schema.cost import Cost
-from tracelens_core.schema.events import PASSES, Kind
+from tracelens_core.schema.events import PASSES
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.ops import BY_KERNEL, Op
 from tracelens_core.toolkit.collectives import RECORDING_OP, UNKNOWN
 from tracelens_core.toolkit.grouping import first_rows, group_numbers
+from tracelens_core.toolkit.totals import totals
 
 Mask = NDArray[np.bool_]
 
@@ -87,10 +89,12 @@ def _describe_signatures(
     tree: Tree, work: pd.DataFrame, signature: Ids, is_own: Mask, describer: Describer
 ) -> list[Description]:
     is_kernel = is_own & (work["kind"].to_numpy() >= Kind.KERNEL)
-    own = work.loc[is_kernel, ["name", "duration_ns"]].assign(signature=signature[is_kernel])
-    times = own.groupby(["signature", "name"], observed=True)["duration_ns"].sum().reset_index()
+    own = pd.DataFrame({"signature": signature, "name": work["name"], "ns": work["duration_ns"]}, copy=False)
+    times = totals(own.assign(is_kernel=is_kernel), ["is_kernel", "signature", "name"], "ns")
     kernels: dict[int, list[str]] = {}
-    longest_first = times.astype({"name": object}).sort_values(["duration_ns", "name"], ascending=[False, True])
+    longest_first = (
+        times[times["is_kernel"]].astype({"name": object}).sort_values(["sum", "name"], ascending=[False, True])
+    )
     for number, name in zip(longest_first["signature"], longest_first["name"], strict=True):
         kernels.setdefault(number, []).append(name)
 

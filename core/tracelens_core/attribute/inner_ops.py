@@ -5,7 +5,7 @@ import pandas as pd
 
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import Ids
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.grouping import group_numbers
 from tracelens_core.toolkit.searching import positions
 

@@ -9,7 +9,7 @@ from tracelens_core.attribute.passes import backward_nodes
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import NONE, Ids, nearest_marked
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 
 _DEEPEST_PATH = 64
 """Modules deeper than this count as their ancestor at this depth, which keeps the paths' size linear."""

@@ -9,7 +9,8 @@ from tracelens_core.attribute.compiled import COMPILED_FORWARD, compiled_replays
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import NONE, Ids, nearest_marked
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import PASSES, Kind
+from tracelens_core.schema.events import PASSES
+from tracelens_core.schema.kinds import Kind
 
 _FORWARD, _BACKWARD, _RECOMPUTE, _OPTIMIZER = range(4)
 _ENGINE = re.compile(r"\Aautograd::engine::evaluate_function|Backward\d*\Z|\Atorch::autograd::")

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracelens_core.link.nesting import NONE
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind, Step
-from tracelens_core.toolkit.intervals import Times, overlap
+from tracelens_core.schema.events import Step
+from tracelens_core.schema.kinds import Kind
+from tracelens_core.toolkit.intervals import Times, overlap, without
 
 _SHORTEST_BACKLOG_NS = 200_000
 """An idle device starts a kernel sooner than this after its launch."""
@@ -43,6 +44,12 @@ class Run:
         last -= first
         last -= paused
         return last
+
+    def cut(self, starts: Times, ends: Times) -> tuple[Times, Times]:
+        """The parts of disjoint intervals in order that lie in the run."""
+        outside = np.vstack([[starts.min(initial=self.begin_ns), self.begin_ns], self.pauses])
+        outside = np.vstack([outside, [self.end_ns, ends.max(initial=self.end_ns)]])
+        return without(starts, ends, outside[:, 0], outside[:, 1])
 
     def of_step(self, index: int) -> "Run":
         end = self.step_ends_ns[[index]]

@@ -6,7 +6,7 @@ import pandas as pd
 from tracelens_core.link.graph import Graph
 from tracelens_core.link.nesting import NONE
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.compiled import compilations
 from tracelens_core.toolkit.work import launched_work
 

@@ -10,6 +10,8 @@ import pandas as pd
 from tracelens_core import Analysis, Job, Layout, Table, hookimpl
 from tracelens_core.toolkit.intervals import union
 from tracelens_core.toolkit.places import call_ranges, users_ranges
+from tracelens_core.toolkit.searching import count_below
+from tracelens_core.toolkit.totals import totals
 
 LAYOUT = Layout(
     title="Your ranges",
@@ -75,12 +77,12 @@ def gpu_ns_by_range(analysis: Analysis) -> pd.DataFrame:
             listed.append(around)
         set_of_range[row] = sets[around]
 
-    totals: Counter[tuple[str, int]] = Counter()
-    of_call = np.array(set_of_range)[np.searchsorted(ids, calls["range"])]
-    by_set = calls["duration_ns"].groupby([of_call, calls["step"].to_numpy()]).sum()
-    for (number, step), ns in zip(by_set.index, by_set.tolist(), strict=True):
-        totals.update(dict.fromkeys(((name, step) for name in sorted(listed[number])), ns))
-    return pd.DataFrame([(*key, ns) for key, ns in totals.items()], columns=["name", "step", "ns"])
+    times: Counter[tuple[str, int]] = Counter()
+    of_call = np.array(set_of_range)[count_below(ids, calls["range"])]
+    by_set = totals(calls.assign(set=of_call), ["set", "step"], "duration_ns")
+    for number, step, ns in by_set[["set", "step", "sum"]].to_numpy().tolist():
+        times.update(dict.fromkeys(((name, step) for name in sorted(listed[number])), ns))
+    return pd.DataFrame([(*key, ns) for key, ns in times.items()], columns=["name", "step", "ns"])
 
 
 def _ranges(analysis: Analysis) -> pd.DataFrame:

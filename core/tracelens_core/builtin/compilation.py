@@ -11,7 +11,7 @@ from tracelens_core.builtin.host.stretches import split, total_ns
 from tracelens_core.toolkit.causes import compiling, spans_of
 from tracelens_core.toolkit.compiled import compilations
 from tracelens_core.toolkit.grouping import rows_by_group
-from tracelens_core.toolkit.intervals import overlap
+from tracelens_core.toolkit.intervals import overlap, union
 from tracelens_core.toolkit.places import frames_of, main_places, names_of, places, ranges_of
 from tracelens_core.toolkit.text import counted, format_ns
 from tracelens_core.toolkit.work import launched_work
@@ -117,7 +117,8 @@ def _graph_breaks(analysis: Analysis) -> Iterator[Finding]:
     graphs = spans_of(analysis, tree.ids(_GRAPH, (Kind.OP, Kind.ANNOTATION))).sort_values("end_ns")
     last_graph_end = np.append(graphs["end_ns"], 0)[np.searchsorted(graphs["end_ns"], resumed["start_ns"], "right") - 1]
     begins = np.maximum(last_graph_end, tree.table(resumed["outer_id"])["start_ns"].to_numpy())
-    between = pd.DataFrame({"start_ns": begins, "end_ns": resumed["start_ns"].to_numpy()}).sort_values("start_ns")
+    starts, ends = union(begins, resumed["start_ns"])
+    between = pd.DataFrame({"start_ns": starts, "end_ns": ends})
     # The ops that run there must run anyway.
     for staying in (analysis.once(compiling), spans_of(analysis, tree.ids("aten::*", ordered=False))):
         between, _ = split(between, staying)

@@ -7,11 +7,13 @@ import pandas as pd
 
 from tracelens_core import Analysis, Kind, Layout, Simulation, Table, hookimpl
 from tracelens_core.builtin.host.profile import HostProfile
-from tracelens_core.builtin.host.stretches import split, total_ns
+from tracelens_core.builtin.host.stretches import on_critical_path, split, total_ns
 from tracelens_core.toolkit import causes
+from tracelens_core.toolkit.grouping import codes_of, sum_by
 from tracelens_core.toolkit.intervals import overlap
 from tracelens_core.toolkit.places import call_places
 from tracelens_core.toolkit.text import format_ns, format_share
+from tracelens_core.toolkit.totals import totals
 
 _SHARE = "That, as a share of the run."
 PARTS = Layout(
@@ -57,10 +59,15 @@ _MOST_PROFILER = 0.02
 def add_tables(analysis: Analysis) -> Iterator[Table]:
     path = analysis.once(Simulation).path
     _add_notices(analysis, path)
-    by_part = path.groupby("part", observed=False)["ns"].sum().reset_index().astype({"part": object})
+    parts = path["part"].cat.categories.astype(object)
+    by_part = pd.DataFrame({"part": parts, "ns": sum_by(codes_of(path["part"]), path["ns"], len(parts))})
     yield Table("critical_path", PARTS, _timed(analysis, by_part))
-    yield Table("critical_ops", OPS, _timed(analysis, _by_op(analysis.on_device, path[path["row"] >= 0])))
-    yield Table("host_profile", HOST, _by_host_event(analysis, path[path["part"] == "host"]))
+    yield Table(
+        "critical_ops", OPS, _timed(analysis, _by_op(analysis.on_device, path[["row", "ns"]][path["row"] >= 0]))
+    )
+    yield Table(
+        "host_profile", HOST, _by_host_event(analysis, path[["start_ns", "end_ns", "lane"]][path["part"] == "host"])
+    )
 
 
 def _timed(analysis: Analysis, frame: pd.DataFrame) -> pd.DataFrame:
@@ -79,7 +86,7 @@ def _by_op(analysis: Analysis, pieces: pd.DataFrame) -> pd.DataFrame:
         }
     )
     keys = ["name", "category", "where"]
-    frame = events.groupby(keys, observed=True)["ns"].agg(count="size", ns="sum").reset_index()
+    frame = totals(events, keys, "ns").rename(columns={"sum": "ns"})
     frame = frame.astype(dict.fromkeys(keys, object)).sort_values("ns", ascending=False, kind="stable")
     return frame.assign(where=frame["where"].where(frame["where"] != ""))
 
@@ -98,12 +105,13 @@ def _by_host_event(analysis: Analysis, pieces: pd.DataFrame) -> pd.DataFrame:
 
 def _add_notices(analysis: Analysis, path: pd.DataFrame) -> None:
     tree, run_ns = analysis.tree, analysis.run.ns
-    held_up, stalled = split(path[path["part"].isin(["host", "unexplained"])], analysis.once(causes.profiler_stalls))
-    if total_ns(stalled) > _MOST_PROFILER * run_ns:
-        message = f"{_amount(total_ns(stalled), run_ns)} is the profiler's own stalls, which the program does not have."
+    stalls = analysis.once(causes.profiler_stalls)
+    unexplained, stalled = split(path[path["part"] == "unexplained"], stalls)
+    if (stalled_ns := total_ns(stalled) + total_ns(on_critical_path(analysis, stalls))) > _MOST_PROFILER * run_ns:
+        message = f"{_amount(stalled_ns, run_ns)} is the profiler's own stalls, which the program does not have."
         tree.notice("profiler_overhead", message, warning=True)
 
-    _note_unexplained(analysis, held_up[held_up["part"] == "unexplained"])
+    _note_unexplained(analysis, unexplained)
 
     has_collectives = (analysis.work["activity"] == "comm").any()
     if has_collectives and tree.recording.world_size != 1:

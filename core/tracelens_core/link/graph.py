@@ -15,7 +15,8 @@ from tracelens_core.link.launches import Calls
 from tracelens_core.link.names import NamedEvents
 from tracelens_core.link.nesting import NONE, Ids, host_parents
 from tracelens_core.link.soundness import set_aside_impossible
-from tracelens_core.schema.events import Kind, Pass, PseudoOp
+from tracelens_core.schema.events import Pass, PseudoOp
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Store
 
 

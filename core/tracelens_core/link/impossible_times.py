@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.link.nesting import Ids
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.recording import Span
-from tracelens_core.store.store import UNTIMED, Store
+from tracelens_core.store.coordinates import UNTIMED
+from tracelens_core.store.store import Store
 from tracelens_core.toolkit.searching import batches
 
 Mask = NDArray[np.bool_]

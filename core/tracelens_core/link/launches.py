@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tracelens_core.link.names import NamedEvents
 from tracelens_core.link.nesting import NONE, Ids, enclosing
 from tracelens_core.store.store import Store
+from tracelens_core.toolkit.grouping import order_by
 from tracelens_core.toolkit.searching import count_up_to
 
 _LAUNCHES_WORK = re.compile(r"Launch|Memcpy|Memset|Enqueue|runFunction", re.IGNORECASE)
@@ -70,7 +71,7 @@ class Calls:
 def _by_correlation(store: Store, calls: Ids, is_launch: NDArray[np.bool_], events: Ids) -> Ids:
     offered, wanted = store.intervals.link[calls], store.intervals.link[events]
     # Where calls share an id, the last in this order wins: one that is named like a launch.
-    order = np.lexsort((is_launch, offered))
+    order = order_by(offered, is_launch)
     calls, is_launch, offered = calls[order], is_launch[order], offered[order]
     last = count_up_to(offered, wanted) - 1
     found = np.where(offered[last] == wanted, calls[last], NONE)

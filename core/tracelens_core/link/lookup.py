@@ -15,11 +15,13 @@ from tracelens_core.link.inputs import Itemsize, sized, unpack_inputs
 from tracelens_core.link.names import NameTest
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.soundness import SetAside
-from tracelens_core.schema.events import Event, Kind, Loan, PseudoOp
+from tracelens_core.schema.events import Event, Loan, PseudoOp
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.notices import Notice
 from tracelens_core.schema.recording import Recording
 from tracelens_core.store.args import NO_INTEGER
-from tracelens_core.store.store import Instants, Lane
+from tracelens_core.store.coordinates import Lane
+from tracelens_core.store.store import Instants
 
 Ref = Event | int
 """An event, or its id."""

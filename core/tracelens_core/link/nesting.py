@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.link.pyramid import Pyramid
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Intervals
 from tracelens_core.toolkit.grouping import rows_by_group
 from tracelens_core.toolkit.searching import batches, count_below, count_up_to

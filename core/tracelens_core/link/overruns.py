@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.link.nesting import Ids
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Store
 from tracelens_core.toolkit.grouping import rows_by_group
 

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tracelens_core.link.impossible_times import impossible_times
 from tracelens_core.link.overruns import find_overruns
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.notices import Notice
-from tracelens_core.store.store import UNTIMED, Store
+from tracelens_core.store.coordinates import UNTIMED
+from tracelens_core.store.store import Store
 
 _MS = 10**6
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from tracelens_core.link.lookup import Ref
 from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.walking import Walking
-from tracelens_core.schema.events import PASSES, Kind, Pass, PseudoOp
+from tracelens_core.schema.events import PASSES, Pass, PseudoOp
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.notices import Notice
 from tracelens_core.toolkit.searching import positions
 

@@ -8,7 +8,8 @@ import numpy as np
 from tracelens_core.link.arrays import WholeArrays
 from tracelens_core.link.lookup import Ref
 from tracelens_core.link.nesting import NONE, Ids, enclosing
-from tracelens_core.schema.events import Event, Kind
+from tracelens_core.schema.events import Event
+from tracelens_core.schema.kinds import Kind
 
 
 class Walking(WholeArrays):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Event, Kind
+from tracelens_core.schema.events import Event
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.cells import printable, short_name
 from tracelens_core.toolkit.places import is_users_frame
 from tracelens_core.toolkit.text import format_time

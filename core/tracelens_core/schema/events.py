@@ -1,37 +1,17 @@
 """The events that plugins see, and what they may add to a tree."""
 
 from collections.abc import Hashable
-from enum import IntEnum
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.ops import Input, Op
 
 Pass = Literal["forward", "backward", "recompute", "optimizer"]
 PASSES: tuple[Pass, ...] = ("forward", "backward", "recompute", "optimizer")
-
-
-class Kind(IntEnum):
-    """What an event is. Host kinds run from the outermost to the innermost."""
-
-    ANNOTATION = 0
-    MODULE = 1
-    FRAME = 2
-    OP = 3
-    RUNTIME = 4
-    """A CUDA, HIP or XPU API call, whether or not it launches anything."""
-    SYNC = 5
-    """A record of a wait. It lies on a GPU row but is not work."""
-    KERNEL = 6
-    MEMCPY = 7
-    MEMSET = 8
-
-    @property
-    def is_gpu(self) -> bool:
-        return self >= Kind.KERNEL
 
 
 class Event(BaseModel, frozen=True):

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tracelens_core.attribute.analysis import Analysis
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.simulate.edges import ORIGIN, Indices
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, order_by, per_name, rows_by_group
 from tracelens_core.toolkit.intervals import Times

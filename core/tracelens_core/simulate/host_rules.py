@@ -8,7 +8,7 @@ import pandas as pd
 from tracelens_core.simulate.edges import Edges, Indices
 from tracelens_core.simulate.points import Points
 from tracelens_core.simulate.tracks import NONE
-from tracelens_core.toolkit.grouping import per_name
+from tracelens_core.toolkit.grouping import distinct, per_name
 from tracelens_core.toolkit.intervals import Times
 
 _WHOLE_DEVICE = re.compile(r"(?:Device|Ctx|Context|Thread)Synchronize|Free\Z")
@@ -44,7 +44,7 @@ def blocking_calls(points: Points) -> Edges:
         )
 
     parts = [edges(awaited, np.ones(len(calls), bool))]
-    ends, has_one_device = np.append(points.tracks.ends, 0), points.work["device"].nunique() == 1
+    ends, has_one_device = np.append(points.tracks.ends, 0), len(distinct(points.work["device"])) == 1
     for track in points.busiest_tracks:
         last = points.last_launched(track, begun)
         # With several devices, one that is still busy afterwards was not meant.

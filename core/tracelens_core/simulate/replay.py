@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -47,7 +47,7 @@ class Replay:
     def __init__(self, ranks: Mapping[int, Dependencies], meetings: Mapping[int, Meetings] | None = None) -> None:
         self.ranks, self._meetings = ranks, meetings or {}
         self._gains_of_stalls: dict[Window, dict[int, Floats]] = {}
-        self._host_work = cache(lambda rank, window_of: HostWork.of(ranks[rank], window_of(ranks[rank])))
+        self._host_work = cache(lambda rank, window_of: HostWork(ranks[rank].edges, window_of(ranks[rank])))
         self._work_in_steps = {rank: _work_in_steps(own) for rank, own in ranks.items()}
         firsts = [0, *accumulate(own.points for own in ranks.values())]
         sources, targets, asked = [], [], []
@@ -106,7 +106,7 @@ class Replay:
             scenario = scenarios.get(rank, Scenario())
             if own.stalls[0].size:
                 scenario = scenario.with_change(own, Change(host_starts_ns=own.stalls[0], host_ends_ns=own.stalls[1]))
-            room.append(scenario.room(own, window_of(own), partial(self._host_work, rank, window_of)))
+            room.append(scenario.room(own, self._host_work(rank, window_of)))
             if met := self._meetings.get(rank):
                 room[-1][met.rows], from_last_arrival = _room_in_collectives(own, met, scenario, window_of(own))
                 room.append(from_last_arrival)
@@ -133,4 +133,4 @@ def _work_in_steps(own: Dependencies) -> HostWork | None:
     first, last = own.steps_span
     if first >= own.run.begin_ns:
         return None
-    return HostWork.of(own, replace(own.run, begin_ns=first, end_ns=last), own.chain)
+    return HostWork(own.edges, replace(own.run, begin_ns=first, end_ns=last), own.chain)

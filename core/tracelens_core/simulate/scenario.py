@@ -1,7 +1,7 @@
 """What is different in a replay of one trace, and how much shorter that makes each edge."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,31 +9,29 @@ from numpy.typing import ArrayLike
 
 from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
-from tracelens_core.simulate.edges import HOST, Dependencies, Indices
+from tracelens_core.simulate.edges import HOST, Dependencies, Edges, Indices
 from tracelens_core.simulate.junctions import Floats
-from tracelens_core.toolkit.intervals import Times, overlap_with_union, union
-from tracelens_core.toolkit.searching import positions
+from tracelens_core.toolkit.intervals import Times, overlap, union
+from tracelens_core.toolkit.searching import batches, positions
 
 
 def _nothing() -> Times:
     return np.zeros(0, np.int64)
 
 
-@dataclass(frozen=True, eq=False)
 class HostWork:
-    """The host's work on some edges, cut to a window. Nothing outside the window changes."""
+    """The host's work on some edges, within a window. Nothing outside the window changes."""
 
-    edges: Indices
-    starts: Times
-    ends: Times
-    ns: Times
+    def __init__(self, edges: Edges, window: Run, among: slice = slice(0, None)) -> None:
+        self._all, self.window = edges, window
+        self.edges = among.start + np.flatnonzero(((edges.row == HOST) & (edges.work_to > edges.work_from))[among])
 
-    @classmethod
-    def of(cls, dependencies: Dependencies, window: Run, among: slice = slice(0, None)) -> "HostWork":
-        edges = dependencies.edges
-        own = among.start + np.flatnonzero(((edges.row == HOST) & (edges.work_to > edges.work_from))[among])
-        starts, ends = (times[own].clip(window.begin_ns, window.end_ns) for times in (edges.work_from, edges.work_to))
-        return cls(own, starts, ends, window.within(starts, ends))
+    def spans(self) -> tuple[Times, Times]:
+        return self._all.work_from[self.edges], self._all.work_to[self.edges]
+
+    @cached_property
+    def ns(self) -> Times:
+        return self.window.within(*self.spans())
 
 
 class GoneFromHost:
@@ -52,8 +50,7 @@ class GoneFromHost:
 
     def ns_from(self, work: HostWork) -> Times:
         if work not in self._removed:
-            covered = overlap_with_union(work.starts, work.ends, self.starts, self.ends)
-            self._removed[work] = np.minimum(covered, work.ns, out=covered)
+            self._removed[work] = overlap(*work.spans(), *work.window.cut(self.starts, self.ends))
         return self._removed[work]
 
 
@@ -104,9 +101,9 @@ class Scenario:
         gone_ns = self.gone_from_host.ns_from(work)
         return gone_ns if self.host_factor == 1 else work.ns - (work.ns - gone_ns) * self.host_factor
 
-    def room(self, dependencies: Dependencies, window: Run, host_work: Callable[[], HostWork]) -> Floats:
+    def room(self, dependencies: Dependencies, host_work: HostWork) -> Floats:
         """Each edge's slack and the time removed from it. That can be negative, and is infinite if it is lifted."""
-        edges, recorded = dependencies.edges, dependencies.durations
+        edges, recorded, window = dependencies.edges, dependencies.durations, host_work.window
         room = dependencies.slack.astype(float)
         new_ns = self.new_durations(recorded)
         if len(changed := np.flatnonzero(new_ns != recorded)):
@@ -115,7 +112,9 @@ class Scenario:
             own = np.append(changed, dependencies.parts_of_events)
             room[own] += window.within(edges.work_from[own], edges.work_to[own]) * share_removed[edges.row[own]]
         if self.host_factor != 1 or self.gone_from_host.starts.size:
-            room[host_work().edges] += self.host_ns_removed(host_work())
+            removed = self.host_ns_removed(host_work)
+            for batch in batches(len(removed)):
+                room[host_work.edges[batch]] += removed[batch]
         if self.lifted_waits.size:
             waits = np.flatnonzero(edges.wait >= 0)
             is_lifted = np.isin(edges.wait[waits], self.lifted_waits) & (edges.work_to[waits] > window.begin_ns)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.simulate.edges import Edges, Indices
 from tracelens_core.simulate.points import Points
 from tracelens_core.simulate.stream_rules import LONGEST_LATENCY_NS, QUEUED_GAP_NS, stream_free_ns

@@ -12,6 +12,7 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 _BLOCKS_KEPT_INFLATED = 32
+_TEXTS = msgspec.json.Decoder(list[msgspec.Raw])
 NO_INTEGER = -(2**63)
 
 
@@ -19,18 +20,13 @@ class PackedArgs(NamedTuple):
     """The args of some events. A reader can pack them in its worker processes."""
 
     text: bytes
-    ends: bytes
-    """Where each event's args end in the inflated text, as 32-bit integers."""
+    """A JSON list, compressed."""
+    events: int
 
     @classmethod
-    def of(cls, objects: Sequence[bytes | msgspec.Raw]) -> Self:
+    def of(cls, objects: Sequence[msgspec.Raw]) -> Self:
         """From the text of a JSON object per event."""
-        ends = np.fromiter(map(len, objects), np.uint32, len(objects)).cumsum(dtype=np.uint32)
-        return cls(isal_zlib.compress(b"".join(objects), 1), ends.tobytes())
-
-    @property
-    def events(self) -> int:
-        return len(self.ends) // np.dtype(np.uint32).itemsize
+        return cls(isal_zlib.compress(msgspec.json.encode(objects), 1), len(objects))
 
 
 class ArgsArchive:
@@ -41,8 +37,8 @@ class ArgsArchive:
         self._firsts = [0, *accumulate(block.events for block in kept)]
 
         @lru_cache(maxsize=_BLOCKS_KEPT_INFLATED)
-        def inflated(number: int) -> tuple[bytes, list[int]]:
-            return isal_zlib.decompress(kept[number].text), [0, *np.frombuffer(kept[number].ends, np.uint32).tolist()]
+        def inflated(number: int) -> list[msgspec.Raw]:
+            return _TEXTS.decode(isal_zlib.decompress(kept[number].text))
 
         self._inflated = inflated
 
@@ -50,11 +46,10 @@ class ArgsArchive:
         if place < 0:
             return {}
         number = bisect_right(self._firsts, place) - 1
-        text, edges = self._inflated(number)
-        index = place - self._firsts[number]
+        text = self._inflated(number)[place - self._firsts[number]]
         try:
             # A reader may have skipped over this text, and so not checked it for UTF-8 or the range of its numbers.
-            args = msgspec.json.decode(text[edges[index] : edges[index + 1]].decode(errors="replace"))
+            args = msgspec.json.decode(str(text, "utf-8", "replace"))
         except (msgspec.DecodeError, RecursionError):
             return {}
         return args if isinstance(args, dict) else {}
@@ -77,9 +72,9 @@ class ArgsArchive:
         if places[0] < 0:
             raise ValueError("these events have no args")
         number = bisect_right(self._firsts, places[0]) - 1
-        (text, edges), first = self._inflated(number), self._firsts[number]
-        objects = b",".join([text[edges[place - first] : edges[place - first + 1]] for place in places])
-        return list(map(msgspec.structs.astuple, _integer_decoder(tuple(keys)).decode(b"[%b]" % objects)))
+        texts, first = self._inflated(number), self._firsts[number]
+        objects = msgspec.json.encode([texts[place - first] for place in places])
+        return list(map(msgspec.structs.astuple, _integer_decoder(tuple(keys)).decode(objects)))
 
 
 @lru_cache

@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.notices import Notice
 from tracelens_core.schema.ops import Input
 from tracelens_core.schema.recording import Recording
 from tracelens_core.store.args import ArgsArchive, PackedArgs
+from tracelens_core.store.coordinates import Lane
 from tracelens_core.store.interning import Coded, Interner
 from tracelens_core.store.order import interval_order
-from tracelens_core.store.store import Instants, Intervals, Lane, Numbers, Store
+from tracelens_core.store.store import Instants, Intervals, Numbers, Store
 
 Args = Sequence[Mapping[str, Any]] | Sequence[PackedArgs]
 Arrays = dict[str, NDArray[Any]]
@@ -134,7 +135,7 @@ class StoreBuilder:
         blocks = [block for block in args if isinstance(block, PackedArgs)]
         if not blocks:
             batches = (args[first : first + _ARGS_PER_BLOCK] for first in range(0, len(args), _ARGS_PER_BLOCK))
-            blocks = [PackedArgs.of([msgspec.json.encode(each) for each in batch]) for batch in batches]
+            blocks = [PackedArgs.of([msgspec.Raw(msgspec.json.encode(each)) for each in batch]) for batch in batches]
         first, added = self._archived, sum(block.events for block in blocks)
         self._blocks += blocks
         self._archived += added

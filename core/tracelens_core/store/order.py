@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 
 
 def interval_order(columns: Mapping[str, NDArray[Any]]) -> NDArray[np.intp]:

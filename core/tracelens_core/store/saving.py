@@ -11,7 +11,8 @@ import xxhash
 from tracelens_core.schema.notices import Notice
 from tracelens_core.schema.recording import Recording
 from tracelens_core.store.args import ArgsArchive, PackedArgs
-from tracelens_core.store.store import Instants, Intervals, Lane, Store
+from tracelens_core.store.coordinates import Lane
+from tracelens_core.store.store import Instants, Intervals, Store
 
 VERSION = 2
 """Raise it whenever a store's content or layout changes."""

@@ -1,34 +1,20 @@
 """A recording as parallel arrays. No Python object is kept per event."""
 
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.notices import Notice
 from tracelens_core.schema.recording import Recording
 from tracelens_core.store.args import ArgsArchive
+from tracelens_core.store.coordinates import Identity, Lane
 from tracelens_core.store.interning import Interner
 
-UNTIMED = -(2**62)
-"""The start or duration of an event that was recorded without one."""
-
-Identity = int | str
 Numbers = NDArray[np.signedinteger]
 """Of the narrowest type that holds them, which differs from one store to the next."""
-
-
-class Lane(NamedTuple):
-    """A thread of a process, or a stream of a device."""
-
-    pid: Identity
-    """The process, or the device."""
-    tid: Identity
-    """The thread, or the stream."""
-    process: Identity = ""
-    """In a file of several processes, the one that it belongs to. Events are linked only within a process."""
 
 
 @dataclass(frozen=True)

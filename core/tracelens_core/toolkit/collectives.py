@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from tracelens_core.link.tree import Tree
 from tracelens_core.schema.dtypes import DTYPE_BYTES, dtype_name
-from tracelens_core.schema.events import Event, Kind
+from tracelens_core.schema.events import Event
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.communication import collective_of_kernel
 from tracelens_core.toolkit.grouping import first_rows, group_numbers
 

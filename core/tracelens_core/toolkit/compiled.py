@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 
 _COMPILING = re.compile(
     r"\A(?:dynamo|entire_(?:frame|backward)_compile|backend_compile|inductor_compile)\Z| \(dynamo_timed\)\Z"

@@ -11,7 +11,7 @@ Numbers = NDArray[np.intp]
 
 _WIDEST_COLUMN, _WIDEST_KEY = 2**30, 2**62
 """Columns are joined into one integer, as digits are, for as long as that cannot overflow."""
-_TABLE_PER_ROW = 8
+_TABLE_PER_ROW, _MOSTLY_IN_ORDER = 8, 20
 
 
 def group_numbers(*columns: ArrayLike) -> Numbers:
@@ -22,8 +22,8 @@ def group_numbers(*columns: ArrayLike) -> Numbers:
         if (values := int(column.max()) - least + 1) == 1:
             continue
         if values > _WIDEST_COLUMN or column.dtype == np.uint64:
-            column, distinct = pd.factorize(column)
-            least, values = 0, len(distinct)
+            column, found = pd.factorize(column)
+            least, values = 0, len(found)
         if keys * values > _WIDEST_KEY:
             key, keys = _as_they_occur(key, keys), len(key)
         key *= values
@@ -36,18 +36,42 @@ def group_numbers(*columns: ArrayLike) -> Numbers:
 def _as_they_occur(key: Numbers, keys: int) -> Numbers:
     """A table of all possible keys is much quicker than hashing, where it is small enough."""
     if keys > _TABLE_PER_ROW * len(key):
-        return pd.factorize(key)[0]
+        return _without_table(key)
     rows, first = np.arange(len(key), dtype=np.int32), np.full(keys, len(key), np.int32)
     np.minimum.at(first, key, rows)
-    firsts = np.flatnonzero(first.take(key) == rows)
-    first[key[firsts]] = rows[: len(firsts)]
-    return first.take(key).astype(np.intp)
+    used = np.flatnonzero(first < len(key))
+    number = np.empty(keys, np.intp)
+    number[used[np.argsort(first[used], kind="stable")]] = np.arange(len(used))
+    return number.take(key)
+
+
+def _without_table(key: Numbers) -> Numbers:
+    """Keys such as the ids of calls are nearly in order, which makes sorting them quicker than hashing."""
+    if _MOSTLY_IN_ORDER * np.count_nonzero(key[1:] < key[:-1]) >= len(key):
+        return pd.factorize(key)[0]
+    order = np.argsort(key, kind="stable")
+    ordered, rank = key[order], np.zeros(len(key), np.intp)
+    rank[order[1:]] = (ordered[1:] != ordered[:-1]).cumsum()
+    return _as_they_occur(rank, len(key))
 
 
 def first_rows(numbers: Numbers) -> Numbers:
     """The first row of each group that `group_numbers` found."""
     highest = np.maximum.accumulate(numbers)
     return np.flatnonzero(np.append(highest[:1] >= 0, highest[1:] != highest[:-1]))
+
+
+def distinct(column: pd.Series) -> Numbers:
+    """In order, the values of a column of small integers from -1 on, or the codes of a categorical one."""
+    numbers = codes_of(column)
+    is_used = np.zeros(int(numbers.max(initial=0)) + 2, bool)  # -1 marks the last
+    is_used[numbers] = True
+    return np.flatnonzero(np.roll(is_used, 1)) - 1
+
+
+def codes_of(column: pd.Series) -> NDArray[Any]:
+    """A column of integers as it is, and a categorical one as integers."""
+    return np.asarray(column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column)
 
 
 def rows_by_group(keys: ArrayLike) -> list[Numbers]:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from tracelens_core.toolkit.grouping import first_rows, group_numbers, sum_by
-from tracelens_core.toolkit.searching import batches, count_below
+from tracelens_core.toolkit.grouping import first_rows, group_numbers, per_name, sum_by
+from tracelens_core.toolkit.searching import batches
 
 Times = NDArray[np.int64]
 
@@ -28,24 +28,30 @@ def union(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:
 
 def overlap(starts: ArrayLike, ends: ArrayLike, other_starts: ArrayLike, other_ends: ArrayLike) -> Times:
     """For each interval, how much of it the union of the others covers."""
-    return overlap_with_union(starts, ends, *union(other_starts, other_ends))
-
-
-def overlap_with_union(starts: ArrayLike, ends: ArrayLike, first: Times, last: Times) -> Times:
-    """`overlap` with what `union` gave."""
+    first, last = union(other_starts, other_ends)
     starts, ends = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
     covered = np.zeros(len(starts), np.int64)
     if not first.size:
         return covered
-    through = (last - first).cumsum()
-
-    def covered_before(moments: Times) -> Times:
-        own = np.minimum(count_below(last, moments), len(last) - 1)  # the first that has not ended by then
-        return through[own] - (last[own] - np.maximum(moments, first[own])).clip(0)
-
+    # The time covered so far rises with slope 1 or 0. Counted from `origin`, floats hold that exactly for 100 days.
+    origin, (corners, so_far) = first[0], np.zeros((2, 2 * len(first)))
+    corners[0::2], corners[1::2] = first - origin, last - origin
+    so_far[1::2] = through = (last - first).cumsum()
+    so_far[2::2] = through[:-1]
     for batch in batches(len(starts)):
-        covered[batch] = covered_before(ends[batch]) - covered_before(starts[batch])
+        before, after = (np.interp(moments[batch] - origin, corners, so_far) for moments in (starts, ends))
+        covered[batch] = after - before
     return covered
+
+
+def without(first: Times, last: Times, other_starts: ArrayLike, other_ends: ArrayLike) -> tuple[Times, Times]:
+    """What is left of disjoint intervals in order, once others are taken out."""
+    if not first.size:
+        return first, last
+    starts = np.concatenate([[first[0]], last, np.asarray(other_starts, np.int64).clip(first[0], last[-1])])
+    ends = np.concatenate([first, [last[-1]], np.asarray(other_ends, np.int64).clip(first[0], last[-1])])
+    hole_starts, hole_ends = union(starts, ends)
+    return hole_ends[:-1], hole_starts[1:]
 
 
 def first_cover(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:
@@ -112,7 +118,7 @@ def split_by(work: pd.DataFrame, column: str) -> dict[Hashable, Split]:
     first, last = work["start_ns"].to_numpy()[rows], work["end_ns"].to_numpy()[rows]
 
     def cover(*activities: str) -> Times:
-        chosen = work["activity"].isin(activities).to_numpy()[rows]
+        chosen = np.flatnonzero(per_name(work["activity"], activities.__contains__)[rows])
         own = cell[chosen]
         reach = pd.Series(last[chosen]).groupby(own, sort=False).cummax().to_numpy()
         opens_cell = np.diff(own, prepend=-1) != 0
@@ -126,13 +132,14 @@ def split_by(work: pd.DataFrame, column: str) -> dict[Hashable, Split]:
 
 def split_within(work: pd.DataFrame, starts: ArrayLike, ends: ArrayLike) -> list[Split]:
     """The split of each interval of the clock, by whatever work ran in it, summed over the devices."""
-    columns = work[["device", "activity", "start_ns", "end_ns"]]
-    devices = [own for _, own in columns.groupby("device", observed=True)]
+    first, last = work["start_ns"].to_numpy(), work["end_ns"].to_numpy()
+    devices = [rows[np.argsort(first[rows], kind="stable")] for rows in map(np.flatnonzero, _on_each_device(work))]
     lengths = np.asarray(ends, np.int64) - np.asarray(starts, np.int64)
 
     def cover(*activities: str) -> Times:
-        chosen = (own[own["activity"].isin(activities)] for own in devices)
-        return sum((overlap(starts, ends, own["start_ns"], own["end_ns"]) for own in chosen), np.zeros_like(lengths))
+        counts = per_name(work["activity"], activities.__contains__)
+        chosen = (rows.compress(counts[rows]) for rows in devices)
+        return sum((overlap(starts, ends, first[own], last[own]) for own in chosen), np.zeros_like(lengths))
 
     return _splits(lengths * len(devices), cover)
 

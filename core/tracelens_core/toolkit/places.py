@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tracelens_core.attribute.analysis import Analysis
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, per_name
 from tracelens_core.toolkit.text import short_kernel_name
 

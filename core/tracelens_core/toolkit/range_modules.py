@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tracelens_core.link.tree import Tree
-from tracelens_core.schema.events import Kind
+from tracelens_core.schema.kinds import Kind
 from tracelens_core.toolkit.grouping import per_name
 
 _DEEPEST_PATH = 64

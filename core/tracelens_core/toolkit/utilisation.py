@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from tracelens_core.attribute.analysis import Analysis, OpGroup
 from tracelens_core.schema.gpus import GpuSpec
 from tracelens_core.toolkit.roofline import peak_tflops
+from tracelens_core.toolkit.totals import totals
 
 _MATRIX_CATEGORIES = ("gemm", "conv", "attention", "moe")
 _MOST_UNCOUNTED = 0.1
@@ -35,17 +37,21 @@ def flops_by_step(analysis: Analysis) -> pd.DataFrame:
 
 
 def _flops_by_step(analysis: Analysis) -> pd.DataFrame:
-    calls, steps = analysis.calls, pd.RangeIndex(len(analysis.steps))
+    steps, calls = (
+        pd.RangeIndex(len(analysis.steps)),
+        totals(analysis.calls, ["step", "group", "device"], "duration_ns"),
+    )
     groups = pd.DataFrame([_describe(group, analysis.gpu) for group in analysis.groups], columns=_Call._fields)
     each = groups.astype(float).iloc[calls["group"].to_numpy()].reset_index(drop=True)
-    is_model_work = calls["pass"] != "recompute"
-    amounts = each[["flops", "least_ns", "lacks_peak", "upper_bound"]].assign(
-        model_flops=each["flops"].where(is_model_work, 0),
-        model_ns=each["least_ns"].where(is_model_work, 0),
-        compute_ns=calls["duration_ns"].where(each["is_compute"] > 0, 0),
-        modelled_ns=calls["duration_ns"].where(each["is_modelled"] > 0, 0),
-        matrix_ns=calls["duration_ns"].where(each["is_matrix"] > 0, 0),
-        uncounted_ns=calls["duration_ns"].where(each["is_uncounted"] > 0, 0),
+    is_model_work = np.array([group.pass_name != "recompute" for group in analysis.groups], bool)[calls["group"]]
+    amounts = each[["flops", "least_ns", "lacks_peak", "upper_bound"]].mul(calls["count"], axis=0)
+    amounts = amounts.assign(
+        model_flops=amounts["flops"].where(is_model_work, 0),
+        model_ns=amounts["least_ns"].where(is_model_work, 0),
+        compute_ns=calls["sum"].where(each["is_compute"] > 0, 0),
+        modelled_ns=calls["sum"].where(each["is_modelled"] > 0, 0),
+        matrix_ns=calls["sum"].where(each["is_matrix"] > 0, 0),
+        uncounted_ns=calls["sum"].where(each["is_uncounted"] > 0, 0),
     )
     sums = amounts.groupby(calls["step"]).sum().reindex(steps, fill_value=0)
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tracelens_core import Analysis
 from tracelens_core.builtin.advice.dataflow import Flow, feeds, flow_of
-from tracelens_core.toolkit.grouping import first_rows, group_numbers
+from tracelens_core.toolkit.grouping import first_rows, group_numbers, rows_by_group
 from tracelens_core.toolkit.places import call_frames, users_frames
 
 _SIMILAR_SIZE = 4
@@ -25,7 +25,7 @@ class _Relation(NamedTuple):
 
 def stream_order(analysis: Analysis) -> np.ndarray:
     """Rows of `Analysis.calls`, each stream's together. A call on several streams goes with its first event's."""
-    return np.argsort(analysis.calls["lane"].to_numpy(), kind="stable")
+    return np.concatenate([np.zeros(0, np.intp), *rows_by_group(analysis.calls["lane"])])
 
 
 def flows(analysis: Analysis) -> list[Flow | None]:
@@ -49,7 +49,8 @@ def find_chains(analysis: Analysis) -> pd.DataFrame:
     in_one_run = are_neighbours & is_fusable[:-1] & is_fusable[1:] & share_data
 
     is_pointwise = np.array([each.category == "elementwise" for each in analysis.groups], bool)[group]
-    in_pointwise_run = pd.Series(is_pointwise).groupby(_numbered(in_one_run, len(group))).transform("all").to_numpy()
+    run = _numbered(in_one_run, len(group))
+    in_pointwise_run = np.bincount(run[~is_pointwise], minlength=len(run))[run] == 0
     begins_epilogue = are_neighbours & relation["takes_as_epilogue"] & in_pointwise_run[1:]
 
     chain = _numbered(in_one_run | begins_epilogue, len(group))

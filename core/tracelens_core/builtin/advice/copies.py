@@ -9,6 +9,7 @@ import pandas as pd
 from tracelens_core import Analysis, Change, Finding, hookimpl
 from tracelens_core.builtin.advice.layouts import classify_copy
 from tracelens_core.toolkit.changes import shorter_calls
+from tracelens_core.toolkit.grouping import codes_of, per_name
 from tracelens_core.toolkit.kernels import is_layout_change
 from tracelens_core.toolkit.places import names_of, where_calls_are
 from tracelens_core.toolkit.text import counted, format_ns, short_kernel_name
@@ -35,7 +36,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
         )
     # nvFuser's transposes are no convolution's, and recomputed ones would go with the recompute.
     is_recomputed = analysis.calls["pass"].iloc[library["row"]].to_numpy() == "recompute"
-    if len(library := library[~library["shape"].astype(str).str.contains("nvfuser") & ~is_recomputed]):
+    if len(library := library[~per_name(library["shape"], lambda kernel: "nvfuser" in kernel) & ~is_recomputed]):
         yield Finding(
             kind="layout_copies",
             title="Convolutions change layout on every call",
@@ -67,13 +68,17 @@ def find_copies(analysis: Analysis) -> pd.DataFrame:
 
 def find_library_transposes(analysis: Analysis) -> pd.DataFrame:
     work = analysis.work
-    names = [name for name in work["name"].cat.categories if is_layout_change(name)]
-    rows = np.flatnonzero(work["name"].isin(names))
+    names, codes = work["name"].cat.categories, codes_of(work["name"])
+    is_transpose = np.array([is_layout_change(name) for name in names], bool)
+    rows, kernels = (
+        np.flatnonzero(is_transpose[codes]),
+        pd.Categorical(list(map(short_kernel_name, names[is_transpose]))),
+    )
     owners = pd.Categorical(["(no op)" if group.op.is_kernel else group.op.name for group in analysis.groups])
     return pd.DataFrame(
         {
-            "kind": "library",
-            "shape": work["name"].iloc[rows].cat.remove_unused_categories().map(short_kernel_name).to_numpy(),
+            "kind": pd.Categorical(["library"]).repeat(len(rows)),
+            "shape": kernels[(is_transpose.cumsum() - 1)[codes[rows]]],
             "cause": owners[work["group"].to_numpy()[rows]],
             "is_cast": False,
             "bytes": np.nan,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tracelens_core import Analysis, Change, Finding, GpuSpec, OpGroup, hookimpl
 from tracelens_core.toolkit.changes import shorter_calls
+from tracelens_core.toolkit.grouping import sum_by
 from tracelens_core.toolkit.places import where_calls_are
 from tracelens_core.toolkit.roofline import roof
 from tracelens_core.toolkit.targets import ATTENTION, LEAST_GPU_SHARE, MATRIX, START_UP_NS, good_time_ns
@@ -55,9 +56,9 @@ def _below_roofline(analysis: Analysis, gpu: GpuSpec) -> Iterator[Finding]:
     for (name, category), slow in _slow_groups(analysis, gpu).groupby(["name", "category"]):
         if slow["ns"].sum() - slow["good_ns"].sum() < LEAST_GPU_SHARE * analysis.total_ns:
             continue
-        work = analysis.work
-        kernels = work[work["group"].isin(slow.index) & ~work["helper"]]
-        rows = np.flatnonzero(analysis.calls["group"].isin(slow.index))
+        work = analysis.work[["id", "group", "helper", "duration_ns"]]
+        kernels = work[np.isin(work["group"], slow.index) & ~work["helper"]]
+        rows = np.flatnonzero(np.isin(analysis.calls["group"], slow.index))
         share = format_share(slow["least_ns"].sum(), slow["ns"].sum())
         worst = kernels[kernels["group"] == (slow["ns"] - slow["good_ns"]).idxmax()]
         yield Finding(
@@ -78,8 +79,9 @@ def _slow_groups(analysis: Analysis, gpu: GpuSpec) -> pd.DataFrame:
     """By group: `name category`, and for all its calls together the `ns` taken, `good_ns` and `least_ns`."""
     calls, rows = analysis.calls, {}
     # A call's layout-changing kernels are left out here, since `layout_copies` findings cover them.
-    maths = (calls["busy_ns"] - calls["helper_ns"]).clip(lower=0).groupby(calls["group"]).agg(["sum", "size"])
-    for number, (group, ns, count) in enumerate(zip(analysis.groups, maths["sum"], maths["size"], strict=True)):
+    maths_ns = sum_by(calls["group"], (calls["busy_ns"] - calls["helper_ns"]).to_numpy().clip(0), len(analysis.groups))
+    counts = np.bincount(calls["group"]).tolist()
+    for number, (group, ns, count) in enumerate(zip(analysis.groups, maths_ns.tolist(), counts, strict=True)):
         limit, target = roof(group.cost, gpu), _target_ns(group, gpu)
         if limit and target and ns > _SLOW_FACTOR * count * target:
             rows[number] = (group.op.name, group.category, ns, count * target, count * limit.least_ns)

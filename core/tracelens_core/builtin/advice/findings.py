@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 
 from tracelens_core import Analysis, Job, Layout, OpGroup, Planned, Simulation, Table, hookimpl
+from tracelens_core.toolkit.grouping import sum_by
 from tracelens_core.toolkit.text import format_share
 
 LAYOUT = Layout(
@@ -65,10 +65,10 @@ def _table(plan: Sequence[Planned], run_ns: float) -> Table:
 
 def _note_what_cannot_be_judged(analysis: Analysis) -> None:
     path, on_device, hints = analysis.once(Simulation).path, analysis.on_device, analysis.tree.recording.hints
-    compute = path[path["part"] == "compute"]
-    of_group = np.array([_why_opaque(group) for group in on_device.groups], object)
-    reasons = of_group[on_device.work["group"].to_numpy()[compute["row"].to_numpy()]]
-    opaque = compute["ns"].groupby(pd.Series(reasons, compute.index, dtype=object)).sum()
+    is_compute = (path["part"] == "compute").to_numpy()
+    rows, ns = (path[column].to_numpy().compress(is_compute) for column in ("row", "ns"))
+    by_group = pd.Series(sum_by(on_device.work["group"].to_numpy()[rows], ns, len(on_device.groups)))
+    opaque = by_group.groupby(pd.Series([_why_opaque(group) for group in on_device.groups], dtype=object)).sum()
     unknown_ns = opaque.sum() + path.loc[path["part"] == "unexplained", "ns"].sum()
     if unknown_ns <= _MOST_OPAQUE * analysis.run.ns:
         return

@@ -82,8 +82,8 @@ def _fp32_kernels(analysis: Analysis) -> pd.DataFrame:
     """The rows of `work` that could gain: by their op's operands where its FLOPs are known, and else by name."""
     work = analysis.work
     is_large = (work["category"] == "gemm") & ~work["helper"] & (work["duration_ns"] >= _LEAST_KERNEL_NS)
-    in_run = analysis.run.within(work["start_ns"], work["end_ns"]) > 0
-    kernels = work.loc[is_large & in_run, ["id", "name", "group", "call", "duration_ns"]]
+    kernels = work[["id", "name", "group", "call", "duration_ns", "start_ns", "end_ns"]][is_large]
+    kernels = kernels[analysis.run.within(kernels["start_ns"], kernels["end_ns"]) > 0]
     has_flops = [number for number, group in enumerate(analysis.groups) if group.cost and group.cost.flops]
     by_operands = kernels["group"].isin([number for number in has_flops if _is_heavy_fp32(analysis.groups[number])])
     by_name = kernels["name"].isin(list(filter(_is_fp32_kernel, kernels["name"].unique())))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracelens_core import Analysis, Change, Finding, hookimpl
+from tracelens_core.toolkit.grouping import per_name
 from tracelens_core.toolkit.intervals import exposed
 from tracelens_core.toolkit.places import where_calls_are
 from tracelens_core.toolkit.text import format_ns
@@ -18,7 +19,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     if not is_transfer.any():
         return
     times = exposed(work, is_transfer, work["activity"] != "memcpy")
-    pageable = times[work["name"][times.index].astype(str).str.contains("Pageable")].sum()
+    pageable = times[per_name(work["name"], lambda name: "Pageable" in name)[times.index]].sum()
     # No more can hide than there is compute with no transfer beside it yet.
     free_ns = exposed(work, work["activity"] == "compute", is_transfer).sum()
     share_hidden = min(free_ns / max(times.sum(), 1), 1)

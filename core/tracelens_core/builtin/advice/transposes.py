@@ -11,6 +11,7 @@ from tracelens_core import Analysis, Layout, Table, hookimpl
 from tracelens_core.builtin.advice.copies import TRANSPOSING, find_copies, find_library_transposes
 from tracelens_core.toolkit.compiled import compilations
 from tracelens_core.toolkit.places import call_places, main_places
+from tracelens_core.toolkit.totals import totals
 
 _VIEW = re.compile(r"\Aaten::(?:t|t_|transpose|transpose_|permute)\Z")
 _COLUMNS = {
@@ -52,17 +53,15 @@ def _summarised(analysis: Analysis, events: pd.DataFrame) -> list[dict[str, Any]
         return []
     keys = ["kind", "shape", "cause", "is_cast"]
     events = events.assign(where=analysis.once(call_places)[events["row"].to_numpy()])
-    by_place = events.groupby([*keys, "where"], observed=True).agg(
-        count=("ns", "size"), ns=("ns", "sum"), moved=("bytes", "sum")
-    )
+    by_place = totals(events.assign(moved=events["bytes"].fillna(0)), [*keys, "where"], "ns", also_summed=["moved"])
     alike: dict[tuple[Any, ...], list[dict[Any, Any]]] = {}
-    for place in by_place.reset_index().to_dict("records"):
+    for place in by_place.to_dict("records"):
         alike.setdefault(tuple(place[key] for key in keys), []).append(place)
     return [_row(analysis, places) for places in alike.values()]
 
 
 def _row(analysis: Analysis, places: list[dict[Any, Any]]) -> dict[str, Any]:
-    first, times = places[0], [place["ns"] for place in places]
+    first, times = places[0], [place["sum"] for place in places]
     moved = sum(place["moved"] for place in places)
     rate = moved / sum(times) if moved and sum(times) else None
     return {
@@ -83,7 +82,7 @@ def _views(analysis: Analysis) -> list[dict[str, Any]]:
     tree = analysis.tree
     ids = tree.ids(_VIEW, ordered=False)
     ids = ids[~np.isin(tree.parent_ids(ids), ids) & (ids < tree.recorded_events)]
-    views = tree.table(ids[tree.enclosing(ids, compilations(tree)) < 0])
+    views = tree.table(ids[tree.enclosing(ids, compilations(tree)) < 0], "id", "name", "signature", "start_ns")
     if analysis.only_step is not None:
         views = views[views["start_ns"].between(analysis.steps[0].start_ns, analysis.steps[0].end_ns, "left")]
     counts: dict[tuple[str, str], int] = {}

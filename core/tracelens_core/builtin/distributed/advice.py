@@ -9,9 +9,11 @@ from tracelens_core import Analysis, Change, Finding, hookimpl
 from tracelens_core.builtin.distributed.bandwidth import bus_factors
 from tracelens_core.builtin.distributed.calls import rank_calls
 from tracelens_core.toolkit.collectives import UNKNOWN
+from tracelens_core.toolkit.grouping import distinct
 from tracelens_core.toolkit.intervals import exposed
 from tracelens_core.toolkit.places import where_calls_are
 from tracelens_core.toolkit.text import counted, format_ns
+from tracelens_core.toolkit.totals import totals
 
 _LARGE_MESSAGE_BYTES = 4_000_000
 """Below this, latency limits a collective and not the link."""
@@ -51,7 +53,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
         label = "communication" if name == UNKNOWN else str(name).replace("_", "-")
         yield from _slow(analysis, label, own)
         trains = bool((analysis.work["pass"] == "backward").any())
-        is_on_compute_stream = own["lane"].isin(analysis.work["lane"][analysis.work["activity"] == "compute"].unique())
+        is_on_compute_stream = own["lane"].isin(distinct(analysis.work["lane"][analysis.work["activity"] == "compute"]))
         if trains or not is_on_compute_stream.all() or not _is_known_to_infer(analysis):
             yield _exposed(analysis, str(name), label, own, trains)
         else:
@@ -70,9 +72,11 @@ def _exposed(analysis: Analysis, name: str, label: str, calls: pd.DataFrame, tra
     of_gradients = name == "all_reduce" and backward_ns > _MOSTLY_BACKWARD * forward_ns
     can_hide = work["activity"] == "compute"
     if of_gradients:
-        can_hide &= work["pass"].isin(["backward", "recompute"])
+        can_hide &= (work["pass"] == "backward") | (work["pass"] == "recompute")
     free = exposed(work, can_hide, work["activity"] == "comm")
-    free_ns = free.groupby(work["step"][free.index]).sum()
+    free_ns = totals(pd.DataFrame({"step": work["step"][can_hide], "ns": free}), ["step"], "ns").set_index("step")[
+        "sum"
+    ]
     exposed_ns = calls.groupby("step_index")["exposed_ns"].sum()
     share_hidden = (free_ns.reindex(exposed_ns.index, fill_value=0) / exposed_ns).clip(upper=1).fillna(0)
     hidden_ns = calls["exposed_ns"] * calls["step_index"].map(share_hidden)

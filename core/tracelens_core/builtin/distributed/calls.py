@@ -5,7 +5,7 @@ import pandas as pd
 
 from tracelens_core import Analysis, Kind
 from tracelens_core.toolkit.collectives import Collective, describe_collectives
-from tracelens_core.toolkit.grouping import per_name
+from tracelens_core.toolkit.grouping import distinct, per_name
 from tracelens_core.toolkit.intervals import exposed_communication
 
 _WHOLE_NUMBERS = ["group_size", "sequence", "bytes", "source", "destination"]
@@ -38,7 +38,7 @@ def _gpu_events(analysis: Analysis) -> pd.DataFrame:
     events = work.loc[work["activity"] == "comm", ["id", "name", "lane", "step", "start_ns", "duration_ns"]]
     # Since PyTorch 2.8 a synchronous collective runs on the current stream, whichever its group.
     is_shared = events["lane"].isin(
-        work.loc[work["activity"] == "compute", "lane"][work["kind"] == Kind.KERNEL].unique()
+        distinct(work["lane"][(work["activity"] == "compute") & (work["kind"] == Kind.KERNEL)])
     )
     is_nccl = per_name(events["name"], lambda name: "ccl" in name)
     return events.assign(exposed_ns=exposed_communication(work), has_own_stream=is_nccl & ~is_shared)

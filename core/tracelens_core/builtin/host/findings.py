@@ -10,6 +10,7 @@ from tracelens_core import Analysis, Change, Finding, Kind, Simulation, hookimpl
 from tracelens_core.builtin.host.profile import HostProfile, Hottest
 from tracelens_core.builtin.host.stretches import host_stretches, on_critical_path, total_ns
 from tracelens_core.toolkit import causes
+from tracelens_core.toolkit.grouping import distinct
 from tracelens_core.toolkit.intervals import overlap
 from tracelens_core.toolkit.places import describe_place, frames_of, main_places, names_of, places, ranges_of
 from tracelens_core.toolkit.text import counted, format_ns, format_share
@@ -65,11 +66,10 @@ _TEXTS = {
 def add_findings(analysis: Analysis) -> Iterator[Finding]:
     if analysis.on_device.work.empty:
         return
-    for cause, own in analysis.once(host_stretches).groupby("cause", observed=True):
-        if cause in _TEXTS and (
-            total_ns(own) >= _LEAST_SHARE * analysis.run.ns or cause in ("allocator", "autotuning")
-        ):
-            yield _host_work(analysis, str(cause), own)
+    for cause, own in host_stretches(analysis).items():
+        is_enough = total_ns(own) >= _LEAST_SHARE * analysis.run.ns or cause in ("allocator", "autotuning")
+        if cause in _TEXTS and len(own) and is_enough:
+            yield _host_work(analysis, cause, own)
     yield from _waits(analysis)
 
 
@@ -121,8 +121,8 @@ def _recurs(analysis: Analysis, stretches: pd.DataFrame) -> bool | None:
 
 def _when(analysis: Analysis, cause: str, stretches: pd.DataFrame) -> str:
     if cause == "launch_bound":
-        return f" for {counted(stretches['between'].nunique(), 'launch')}"
-    times = f" in {counted(stretches['between'].nunique(), 'stretch')}"
+        return f" for {counted(len(distinct(stretches['between'])), 'launch')}"
+    times = f" in {counted(len(distinct(stretches['between'])), 'stretch')}"
     if _recurs(analysis, stretches) is None or not (steps := _steps_with(analysis, stretches)):
         return times
     if len(steps) == len(analysis.steps):
@@ -180,11 +180,12 @@ def _change(analysis: Analysis, cause: str, stretches: pd.DataFrame) -> Change:
 
 def _instance(analysis: Analysis, cause: str, stretches: pd.DataFrame) -> tuple[int, int]:
     """The longest stretch. Slow launching shows only over many, so for that it is the busiest run of them."""
-    if (in_run := stretches["start_ns"] >= analysis.run.begin_ns).any():
-        stretches = stretches[in_run]
+    if (before_run := int(stretches["start_ns"].searchsorted(analysis.run.begin_ns))) < len(stretches):
+        stretches = stretches.iloc[before_run:]
     window = min(len(stretches), _LAUNCHES_SHOWN) if cause == "launch_bound" else 1
     starts, ends = stretches["start_ns"].to_numpy(), stretches["end_ns"].to_numpy()
-    first = int(np.convolve(ends - starts, np.ones(window), "valid").argmax())
+    so_far = np.append(0, (ends - starts).cumsum())
+    first = int((so_far[window:] - so_far[:-window]).argmax())
     return int(starts[first]), int(ends[first + window - 1])
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core import Analysis, Kind, Layout, Table
+from tracelens_core.toolkit.grouping import codes_of, rows_by_group
+from tracelens_core.toolkit.searching import count_up_to
 
 LAYOUT = Layout(
     title="Launches",
@@ -23,22 +25,25 @@ _SHORT_KERNEL_NS = 10_000
 
 def table(analysis: Analysis) -> Table:
     work = analysis.work
-    kernels = work.loc[work["kind"] == Kind.KERNEL, ["device", "start_ns", "duration_ns", "launch", "launch_ns"]]
-    rows = [{"device": device, **_launches(own)} for device, own in kernels.groupby("device", observed=True)]
+    kernels, device = np.flatnonzero(work["kind"] == Kind.KERNEL), codes_of(work["device"])
+    rows = [
+        {"device": work["device"].iloc[own[0]], **_launches(work, own)}
+        for own in (kernels[alike] for alike in rows_by_group(device[kernels]))
+    ]
     return Table("launches", LAYOUT, pd.DataFrame(rows))
 
 
-def _launches(kernels: pd.DataFrame) -> dict[str, float | None]:
-    duration, linked = kernels["duration_ns"], kernels[kernels["launch"] >= 0]
-    delay = (linked["start_ns"] - linked["launch_ns"]) / 1000
-    launches, starts = np.sort(linked["launch_ns"]), np.sort(linked["start_ns"])
-    queue = np.arange(1, len(launches) + 1) - np.searchsorted(starts, launches, side="right")
+def _launches(work: pd.DataFrame, kernels: np.ndarray) -> dict[str, float | None]:
+    duration, linked = work["duration_ns"].to_numpy()[kernels], kernels[work["launch"].to_numpy()[kernels] >= 0]
+    launches, starts = work["launch_ns"].to_numpy()[linked], work["start_ns"].to_numpy()[linked]
+    delay, short = starts - launches, duration.compress(duration < _SHORT_KERNEL_NS)
+    queue = np.arange(1, len(launches) + 1) - count_up_to(np.sort(starts, kind="stable"), launches)
     return {
         "kernels": len(kernels),
-        "short_kernels": int((duration < _SHORT_KERNEL_NS).sum()),
-        "short_us": duration[duration < _SHORT_KERNEL_NS].sum() / 1000,
-        "median_kernel_us": duration.median() / 1000,
-        "median_delay_us": delay.median() if len(delay) else None,
-        "max_delay_us": delay.max(),
+        "short_kernels": len(short),
+        "short_us": short.sum() / 1000,
+        "median_kernel_us": np.median(duration) / 1000,
+        "median_delay_us": np.median(delay) / 1000 if len(delay) else None,
+        "max_delay_us": delay.max() / 1000 if len(delay) else None,
         "max_queue": int(queue.max(initial=0)) if len(queue) else None,
     }

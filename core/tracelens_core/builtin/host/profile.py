@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tracelens_core import Analysis, Kind, Simulation
-from tracelens_core.toolkit.grouping import rows_by_group
+from tracelens_core import Analysis, Kind
+from tracelens_core.toolkit.causes import launching_threads
+from tracelens_core.toolkit.grouping import rows_by_group, sum_by
 from tracelens_core.toolkit.intervals import overlap
 from tracelens_core.toolkit.places import main_places, names_of, places, step_ranges, users_frames, users_ranges
+from tracelens_core.toolkit.searching import count_below
 
 _KINDS = (Kind.ANNOTATION, Kind.FRAME, Kind.OP, Kind.RUNTIME)
 _MOST_EVENTS = 100_000
@@ -25,22 +27,20 @@ class HostProfile:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, tree = analysis, analysis.tree
-        events = tree.table(tree.longest(_KINDS, _MOST_EVENTS))
+        events = tree.table(tree.longest(_KINDS, _MOST_EVENTS), "id", "name", "kind", "lane", "start_ns", "end_ns")
         is_step = events["id"].isin(analysis.once(step_ranges))
-        events = events[events["lane"].isin(analysis.once(Simulation).host_work["lane"].unique()) & ~is_step]
-        self._events = events.assign(end_ns=events["start_ns"] + events["duration_ns"]).reset_index(drop=True)
+        events = events[np.isin(events["lane"], analysis.once(launching_threads)) & ~is_step]
+        self._events = events.reset_index(drop=True)
         self._slices = self._innermost_slices()
 
     def times(self, stretches: pd.DataFrame) -> pd.DataFrame:
         """A row per `name` and `kind`, with its `own_ns` and its `total_ns`, which counts recursion once."""
         events = self._events
-        own_ns = pd.Series(_within(self._slices, stretches)).groupby(self._slices["row"].to_numpy()).sum()
+        own_ns = sum_by(self._slices["row"], _within(self._slices, stretches), len(events))
         reach = events.groupby(["name", "lane"], observed=True)["end_ns"].cummax()
         before = reach.groupby([events["name"], events["lane"]], observed=True).shift(fill_value=np.iinfo(np.int64).min)
         outermost = events.assign(start_ns=np.minimum(np.maximum(events["start_ns"], before), events["end_ns"]))
-        frame = events[["name", "kind"]].assign(
-            own_ns=own_ns.reindex(events.index, fill_value=0), total_ns=_within(outermost, stretches)
-        )
+        frame = events[["name", "kind"]].assign(own_ns=own_ns, total_ns=_within(outermost, stretches))
         totals = frame.groupby(["name", "kind"], observed=True).sum().reset_index().astype({"name": object})
         return totals[totals["total_ns"] > 0].sort_values(["own_ns", "total_ns"], ascending=False, kind="stable")
 
@@ -72,9 +72,10 @@ class HostProfile:
         events = self._events
         parts = [pd.DataFrame(np.zeros((0, 4), np.int64), columns=["start_ns", "end_ns", "lane", "row"])]
         for lane, own in events.groupby("lane"):
-            cuts = pd.unique(np.sort(np.concatenate([own["start_ns"], own["end_ns"]])))
+            cuts = np.sort(np.concatenate([own["start_ns"], own["end_ns"]]), kind="stable")
+            cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
             innermost = self._analysis.tree.running_on(np.full(len(cuts) - 1, lane), cuts[:-1], own["id"])
-            row = np.searchsorted(events["id"], innermost)
+            row = count_below(events["id"], innermost)
             parts.append(
                 pd.DataFrame({"start_ns": cuts[:-1], "end_ns": cuts[1:], "lane": lane, "row": row})[innermost >= 0]
             )
@@ -86,6 +87,8 @@ def _within(events: pd.DataFrame, stretches: pd.DataFrame) -> np.ndarray:
     ns, lanes = np.zeros(len(events), np.int64), events["lane"].to_numpy()
     starts, ends = events["start_ns"].to_numpy(), events["end_ns"].to_numpy()
     for rows in rows_by_group(lanes):
-        own = stretches[stretches["lane"] == lanes[rows[0]]]
-        ns[rows] = overlap(starts[rows], ends[rows], own["start_ns"], own["end_ns"])
+        own = np.flatnonzero(stretches["lane"].to_numpy() == lanes[rows[0]])
+        ns[rows] = overlap(
+            starts[rows], ends[rows], *(stretches[edge].to_numpy()[own] for edge in ("start_ns", "end_ns"))
+        )
     return ns

@@ -1,13 +1,16 @@
 """Divide the host's work in the run among its causes, so that no microsecond has two."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from tracelens_core import Analysis, Kind, Simulation
 from tracelens_core.toolkit import causes
-from tracelens_core.toolkit.intervals import union
+from tracelens_core.toolkit.grouping import sum_by
+from tracelens_core.toolkit.intervals import Times, union
+from tracelens_core.toolkit.searching import count_below, count_up_to
 
 LONG_STRETCH_NS = 1_000_000
 """With so long between two launches, the host is doing something else than launching."""
@@ -26,65 +29,73 @@ _CAUSES = {
 """Where two overlap, the earlier one has the time."""
 
 
-def host_stretches(analysis: Analysis) -> pd.DataFrame:
-    """A row per stretch: `start_ns end_ns lane cause`, and `between`, which is equal between the same two launches.
+def host_stretches(analysis: Analysis) -> dict[str, pd.DataFrame]:
+    """By cause, a row per stretch: `start_ns end_ns lane`, and `between`, which is equal between the same two launches.
 
-    The other causes are `host_stall`, `launch_bound`, and `fixed` for what must stay.
+    The other causes are `host_stall` and `launch_bound`. What must stay has none.
     """
     run, work = analysis.run, analysis.once(Simulation).host_work
     # The host may have begun the first step while the GPU was still busy with the one before.
     begin_ns = analysis.steps[0].start_ns if analysis.steps else run.begin_ns
-    work = work.assign(**{edge: work[edge].clip(begin_ns, run.end_ns) for edge in ("start_ns", "end_ns")})
-    left = work[work["end_ns"] > work["start_ns"]].rename_axis("between").reset_index()
-    left, _ = split(left, pd.DataFrame(run.pauses, columns=["start_ns", "end_ns"]))
+    work = work.assign(between=np.arange(len(work)))
+    left = _parts_in(work, *replace(run, begin_ns=begin_ns).cut(np.array([begin_ns]), np.array([run.end_ns])))
 
-    parts = []
+    by_cause = {}
     for cause, find in _CAUSES.items():
-        left, taken = split(left, analysis.once(find))
-        parts.append((cause, taken))
-    left, taken = split(
-        left, causes.spans_of(analysis, analysis.tree.ids(_CALLS_THAT_STAY, Kind.RUNTIME, ordered=False))
-    )
-    parts.append(("fixed", taken))
+        left, by_cause[cause] = split(left, analysis.once(find))
+    left, _ = split(left, causes.spans_of(analysis, analysis.tree.recorded_ids(_CALLS_THAT_STAY, Kind.RUNTIME)))
 
     # Where the profiler lost kernels, what looks like one stretch of host work was many launches, or a wait.
-    lost = analysis.tree.table(analysis.tree.lost_launches())["start_ns"].to_numpy()
-    has_lost = np.searchsorted(lost, left["end_ns"]) > np.searchsorted(lost, left["start_ns"])
-    is_long = (left["end_ns"] - left["start_ns"]).groupby(left["between"]).transform("sum") > LONG_STRETCH_NS
-    parts.append(("fixed", left[has_lost]))
-    parts.append(("host_stall", left[is_long & ~has_lost]))
-    parts.append(("launch_bound", left[~is_long & ~has_lost]))
-    of_rows = pd.Categorical([cause for cause, _ in parts]).repeat([len(own) for _, own in parts])
-    return pd.concat([own for _, own in parts], ignore_index=True).assign(cause=of_rows)
+    lost = analysis.tree.column(analysis.tree.lost_launches(), "start_ns")
+    has_lost = count_below(lost, left["end_ns"]) > count_below(lost, left["start_ns"])
+    is_long = sum_by(left["between"], left["end_ns"] - left["start_ns"], len(work))[left["between"]] > LONG_STRETCH_NS
+    by_cause |= {"host_stall": left[is_long & ~has_lost], "launch_bound": left[~is_long & ~has_lost]}
+    return dict(sorted(by_cause.items()))
 
 
 def split(stretches: pd.DataFrame, spans: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The parts of some stretches that lie outside the spans, and inside. The stretches are in order and apart."""
     if spans.empty or stretches.empty:
         return stretches, stretches.iloc[:0]
-    span_starts, span_ends = union(spans["start_ns"], spans["end_ns"])
+    starts, ends = union(spans["start_ns"], spans["end_ns"])
+    before, after = stretches["start_ns"].min(), stretches["end_ns"].max()
+    between = np.append(min(before, starts[0]), ends), np.append(starts, max(after, ends[-1]))
+    return _parts_in(stretches, *between), _parts_in(stretches, starts, ends)
+
+
+def _parts_in(stretches: pd.DataFrame, zone_starts: Times, zone_ends: Times) -> pd.DataFrame:
+    """A stretch has a part in each zone that it meets. The zones are in order and apart."""
     starts, ends = stretches["start_ns"].to_numpy(), stretches["end_ns"].to_numpy()
-    edges = np.column_stack([span_starts, span_ends]).ravel()
+    # Either list can be the long one, and the search is for the items of the other.
+    if len(zone_starts) < len(starts):
+        zone, row = _meetings(zone_starts, zone_ends, starts, ends)
+    else:
+        row, zone = _meetings(starts, ends, zone_starts, zone_ends)
+    first, last = np.maximum(starts[row], zone_starts[zone]), np.minimum(ends[row], zone_ends[zone])
+    if not (has_length := last > first).all():
+        row, first, last = row[has_length], first[has_length], last[has_length]
+    cut = {"start_ns": first, "end_ns": last}
+    return pd.DataFrame(
+        {name: cut[name] if name in cut else stretches[name].array[row] for name in stretches}, copy=False
+    )
 
-    # The edges divide time into zones, of which the odd ones are the spans. A stretch has a part in each that it meets.
-    first_zone = np.searchsorted(edges, starts, side="right")
-    zones_met = np.maximum(np.searchsorted(edges, ends) - first_zone + 1, 0)
-    row = np.repeat(np.arange(len(starts)), zones_met)
-    zone = first_zone[row] + np.arange(len(row)) - (zones_met.cumsum() - zones_met)[row]
-    bounds = np.concatenate([[starts.min()], edges, [ends.max()]])
-    part_starts, part_ends = np.maximum(starts[row], bounds[zone]), np.minimum(ends[row], bounds[zone + 1])
 
-    def parts(in_zone: np.ndarray) -> pd.DataFrame:
-        kept = in_zone & (part_ends > part_starts)
-        chosen = stretches.take(row[kept]).reset_index(drop=True)
-        return chosen.assign(start_ns=part_starts[kept], end_ns=part_ends[kept])
-
-    return parts(zone % 2 == 0), parts(zone % 2 == 1)
+def _meetings(starts: Times, ends: Times, other_starts: Times, other_ends: Times) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair that overlaps, in time order, its place in the one list and in the other."""
+    first = count_up_to(other_ends, starts)
+    counts = np.maximum(count_below(other_starts, ends) - first, 0)
+    own = np.repeat(np.arange(len(starts)), counts)
+    return own, np.arange(len(own)) + (first + counts - counts.cumsum())[own]
 
 
 def on_critical_path(analysis: Analysis, stretches: pd.DataFrame) -> pd.DataFrame:
+    return _parts_in(stretches, *analysis.once(_host_on_path))
+
+
+def _host_on_path(analysis: Analysis) -> tuple[Times, Times]:
     path = analysis.once(Simulation).path
-    return split(stretches, path[path["part"] == "host"])[1]
+    on_host = (path["part"] == "host").to_numpy()
+    return union(path["start_ns"].to_numpy().compress(on_host), path["end_ns"].to_numpy().compress(on_host))
 
 
 def total_ns(stretches: pd.DataFrame) -> int:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from tracelens_core.builtin.kineto.decode import parse_args
-
 
 def _count(value: object) -> int | None:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**62 else None
@@ -19,7 +17,7 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-_DETAILS: dict[str, tuple[str, Callable[[object], object]]] = {
+DETAILS: dict[str, tuple[str, Callable[[object], object]]] = {
     "bytes": ("bytes", _count),
     "grid": ("grid", _sizes),
     "block": ("block", _sizes),
@@ -42,7 +40,6 @@ _DETAILS: dict[str, tuple[str, Callable[[object], object]]] = {
 }
 
 
-def parse_details(text: bytes) -> dict[str, Any]:
-    args = parse_args(text)
-    found = ((name, read(args[key])) for key, (name, read) in _DETAILS.items() if key in args)
+def details_of(args: dict[str, Any]) -> dict[str, Any]:
+    found = ((name, read(args[key])) for key, (name, read) in DETAILS.items() if key in args)
     return {name: value for name, value in found if value is not None}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tracelens_core import TraceError
 from tracelens_core.builtin.kineto import limits
-from tracelens_core.builtin.kineto.decode import WILL_NOT_DECODE, decode_events
+from tracelens_core.builtin.kineto.decode import BOUNDARY, WILL_NOT_DECODE, decode_events, looks_too_late_for_floats
 from tracelens_core.builtin.kineto.foreign import describe_foreign, is_foreign
 from tracelens_core.builtin.kineto.part import Part, make_part
 from tracelens_core.builtin.kineto.repair import (
@@ -30,7 +30,6 @@ CHUNK_BYTES = 4 << 20
 _USUAL_EVENT_BYTES = 1 << 16
 _ROOT = re.compile(rb"(?:\xef\xbb\xbf)?\s*+([{\[])")
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:\s*+\[')
-_BOUNDARY = re.compile(rb"\}\s*+,\s*+\{")
 _END_OF_EVENTS = re.compile(rb'\](?!\s*+\}?\s*+(?:"|[\]}],|,\s*+\{))')
 """Unless what follows shows that the bracket was inside an event."""
 _SEPARATORS = re.compile(rb"[\s,]*+")
@@ -121,14 +120,18 @@ class Document:
         # Text that waits in the buffer is copied whenever that grows, so more is read only for a very long event.
         for reach in (min(_USUAL_EVENT_BYTES, self._chunk_bytes), self._chunk_bytes):
             self._fill(size + reach)
-            if boundary := _BOUNDARY.search(self._text, size, size + reach):
+            if boundary := BOUNDARY.search(self._text, size, size + reach):
                 with memoryview(self._text) as text:
                     return b"".join((b"[", text[: boundary.start() + 1], b"]")), bytes(boundary[0][1:-1])
         return None
 
     def _fill(self, size: int) -> None:
-        while len(self._text) < size and (block := next(self._blocks, None)):
-            self._text += block
+        blocks, length = [], len(self._text)
+        while length < size and (block := next(self._blocks, None)):
+            blocks.append(block)
+            length += len(block)
+        if blocks:
+            self._text = bytearray().join([self._text, *blocks])
 
     def _read_header(self) -> None:
         self._fill(4096)
@@ -187,7 +190,7 @@ class Document:
             self._in_events, self.truncated = False, True
             return b""
         if not ending or not _EVENT_START.match(self._text, start):
-            boundary = _BOUNDARY.search(self._text, start, stop)
+            boundary = BOUNDARY.search(self._text, start, stop)
             return self._skip(boundary.end() - 1 if boundary else stop)
         saved = salvage_event(bytes(self._text[start : ending.end()]))
         if not saved or not _decodes(b"[%b]" % saved):
@@ -223,6 +226,6 @@ class Document:
 
 def _decodes(chunk: bytes) -> bool:
     with suppress(*WILL_NOT_DECODE):
-        decode_events(chunk)
+        decode_events(chunk, exactly=looks_too_late_for_floats(chunk))
         return True
     return False

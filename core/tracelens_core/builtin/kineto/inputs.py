@@ -3,13 +3,16 @@
 from itertools import zip_longest
 from typing import Any
 
+import msgspec
+
 from tracelens_core.builtin.kineto.decode import parse_value
 
 Fields = dict[str, Any]
 
 
 def parse_inputs(interned: bytes) -> list[Fields]:
-    dims, old_dims, types, strides, values = (_list(parse_value(part)) for part in interned.split(b"\0"))
+    lists = msgspec.json.decode(interned, type=list[msgspec.Raw])
+    dims, old_dims, types, strides, values = (_list(parse_value(text)) for text in lists)
     if not (dims or old_dims):  # types alone would read as 0-dimensional tensors
         return []
     return [

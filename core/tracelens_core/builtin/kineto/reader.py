@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from tracelens_core import Coded, Lane, Notice, Overhead, Source, Span, Store, StoreBuilder, TraceError, worker_pool
-from tracelens_core.builtin.kineto.details import parse_details
+from tracelens_core.builtin.kineto.decode import parse_args
+from tracelens_core.builtin.kineto.details import details_of
 from tracelens_core.builtin.kineto.document import Converter, Document
 from tracelens_core.builtin.kineto.foreign import describe_eventless
 from tracelens_core.builtin.kineto.halves import pair_halves
@@ -110,7 +111,7 @@ def _builder(whole: Part, lanes: list[Lane]) -> StoreBuilder:
         forward_thread=take("forward_thread"),
         op_number=take("external"),
         inputs=Coded(take("inputs"), [parse_inputs(text) for text in whole.inputs]),
-        details=Coded(take("details"), [parse_details(text) for text in whole.details]),
+        details=Coded(take("details"), [details_of(parse_args(text)) for text in whole.details]),
         args=whole.interval_args,
         args_rows=take("place"),
     )

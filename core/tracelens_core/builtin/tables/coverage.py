@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 
 from tracelens_core import Analysis, OpGroup
+from tracelens_core.toolkit.grouping import sum_by
 from tracelens_core.toolkit.text import format_share
 from tracelens_core.toolkit.utilisation import precisions_without_peak
 
@@ -48,8 +49,9 @@ def add_notices(analysis: Analysis) -> None:
 
 def _unexplained_ns(analysis: Analysis) -> list[int | None]:
     """Each group's time; None where `--eager` lent an op without its shapes, and has said why."""
-    by_group = analysis.work.groupby("group")
-    times = zip(analysis.groups, by_group["duration_ns"].sum().tolist(), by_group["replayed"].all(), strict=True)
+    work, groups = analysis.work, len(analysis.groups)
+    is_replayed = sum_by(work["group"], ~work["replayed"], groups) == 0
+    times = zip(analysis.groups, sum_by(work["group"], work["duration_ns"], groups).tolist(), is_replayed, strict=True)
     has_loans = bool(analysis.tree.loans)
     return [None if has_loans and replayed and group.gap == "no_shapes" else ns for group, ns, replayed in times]
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from tracelens_core import Analysis, Layout, Table
 from tracelens_core.builtin.tables.common import timed_table
+from tracelens_core.toolkit.totals import totals
 
 LAYOUT = Layout(
     title="Modules",
@@ -23,10 +24,12 @@ LAYOUT = Layout(
 
 
 def table(analysis: Analysis) -> Table:
-    work = analysis.work
-    own = work.groupby("module", observed=True)["duration_ns"].sum().to_dict()
-    backward = work[work["pass"].isin(["backward", "recompute"])].groupby("module", observed=True)["duration_ns"].sum()
-    inclusive, inclusive_backward = _inclusive(own), _inclusive(backward.to_dict())
+    times = totals(analysis.calls, ["module", "pass"], "duration_ns")
+    own, backward = (
+        chosen.groupby("module", observed=True)["sum"].sum().to_dict()
+        for chosen in (times, times[times["pass"].isin(["backward", "recompute"])])
+    )
+    inclusive, inclusive_backward = _inclusive(own), _inclusive(backward)
     rows = [
         {
             "module": path,
@@ -41,10 +44,10 @@ def table(analysis: Analysis) -> Table:
 
 
 def _inclusive(own: dict[object, int]) -> Counter[str]:
-    totals: Counter[str] = Counter()
+    inclusive: Counter[str] = Counter()
     for module, ns in own.items():
         path = str(module)
         while path:
-            totals[path] += ns
+            inclusive[path] += ns
             path = path.rpartition("/")[0]
-    return totals
+    return inclusive

@@ -15,6 +15,7 @@ from tracelens_core.toolkit.grouping import sum_by
 from tracelens_core.toolkit.kernels import maths_kernel
 from tracelens_core.toolkit.roofline import percent_of_roofline, roof
 from tracelens_core.toolkit.text import format_share, short_kernel_name
+from tracelens_core.toolkit.totals import totals
 
 LAYOUT = Layout(
     title="Ops",
@@ -86,15 +87,10 @@ def table(analysis: Analysis) -> Table:
     for row, group, count in zip(row_of_group.tolist(), analysis.groups, counts, strict=True):
         members[row].append((group, count))
     row_of_call = row_of_group[analysis.calls["group"].to_numpy()]
-    calls = analysis.calls.groupby(row_of_call)
-    times = calls["duration_ns"].agg(["size", "sum", "mean", "min", "max", "std"])
-    times[["busy", "helper"]] = calls[["busy_ns", "helper_ns"]].sum()
-    in_run_ns = pd.Series(sum_by(analysis.call_rows, analysis.once(ns_in_run), len(analysis.calls)))
-    times["in_run"] = in_run_ns.groupby(row_of_call).sum()
-    times["in_run_count"] = (in_run_ns > 0).groupby(row_of_call).sum()
+    times = _times_by_row(analysis, row_of_call)
 
     described = [
-        _identity(group) | _times(time) | rates_of(group, time["busy"] / time["size"], analysis.gpu)
+        _identity(group) | _times(time) | rates_of(group, time["busy"] / time["count"], analysis.gpu)
         for group, time in zip(map(_mean_call, members), times.to_dict("records"), strict=True)
     ]
     _tell_apart(described)
@@ -107,6 +103,17 @@ def table(analysis: Analysis) -> Table:
     for column in ("flops", "bytes", "m", "n", "k", "batch") if described else ():
         frame[column] = pd.array([row[column] for row in described], dtype="Int64")
     return timed_table("ops", LAYOUT, frame, analysis)
+
+
+def _times_by_row(analysis: Analysis, row_of_call: np.ndarray) -> pd.DataFrame:
+    calls = analysis.calls
+    in_run = sum_by(analysis.call_rows, analysis.once(ns_in_run), len(calls))
+    summed = {"busy": calls["busy_ns"], "helper": calls["helper_ns"], "in_run": in_run, "in_run_count": in_run > 0}
+    each = pd.DataFrame({"row": row_of_call, "ns": calls["duration_ns"], **summed}, copy=False)
+    times = totals(each, ["row"], "ns", also_summed=list(summed))
+    mean = times["sum"] / times["count"]
+    squares = np.bincount(row_of_call, (each["ns"].to_numpy() - mean.to_numpy()[row_of_call]) ** 2)
+    return times.assign(mean=mean, std=(squares / (times["count"] - 1).clip(lower=1)) ** 0.5)
 
 
 def _tell_apart(rows: list[dict[str, Any]]) -> None:
@@ -184,11 +191,11 @@ def shape_of(group: OpGroup) -> str | None:
 def _times(time: dict[Any, Any]) -> dict[str, Any]:
     spread = {f"{figure}_us": round(time[figure]) / 1000 for figure in ("mean", "min", "max")}
     return spread | {
-        "count": time["size"],
+        "count": time["count"],
         "ns": time["sum"],
         "in_run_us": time["in_run"] / 1000,
         "in_run_count": time["in_run_count"],
-        "std_us": round(time["std"]) / 1000 if time["size"] > 1 else None,
+        "std_us": round(time["std"]) / 1000 if time["count"] > 1 else None,
         "pct_helpers": 100 * time["helper"] / time["sum"] if time["sum"] else None,
     }
 

@@ -13,7 +13,7 @@ from tracelens_core import Analysis, Layout, Table
 from tracelens_core.builtin.annotations import gpu_ns_by_range
 from tracelens_core.builtin.tables.common import input_dims
 from tracelens_core.builtin.tables.steps import step_splits
-from tracelens_core.toolkit.grouping import first_rows, group_numbers, rows_by_group
+from tracelens_core.toolkit.grouping import distinct, first_rows, group_numbers, rows_by_group, sum_by
 
 LAYOUT = Layout(
     title="The mean step",
@@ -42,7 +42,7 @@ class _Level(NamedTuple):
 
 
 def table(analysis: Analysis) -> Table:
-    working_steps = [step for step in pd.unique(analysis.calls["step"]).tolist() if step >= 0]
+    working_steps = [step for step in distinct(analysis.calls["step"]).tolist() if step >= 0]
     labels = pd.Categorical([step.label for step in analysis.steps])
     steps_of = Counter(labels[working_steps])
     rows = [
@@ -83,18 +83,12 @@ def _levels(analysis: Analysis, working_steps: list[int]) -> Iterator[tuple[str,
 
 def _means(times: _Level, labels: "pd.Categorical[str]", steps_of: Counter[str]) -> Iterator[dict[str, Any]]:
     """A step in which a name does not occur counts as 0 for it."""
-    counts = (np.asarray(times.steps, int) >= 0) & (times.names.codes >= 0)
-    name, step, ns = (
-        times.names.codes[counts],
-        np.asarray(times.steps, int)[counts],
-        np.asarray(times.ns, float)[counts],
-    )
-
+    name, step = times.names.codes, np.asarray(times.steps, int)
     name_in_step = group_numbers(name, step)
-    calls_in_step, ns_in_step = np.bincount(name_in_step), np.bincount(name_in_step, ns)
     firsts = first_rows(name_in_step)
-    name, label = name[firsts], labels.codes[step[firsts]]
-
+    counts = (step[firsts] >= 0) & (name[firsts] >= 0)
+    calls_in_step, ns_in_step = np.bincount(name_in_step)[counts], sum_by(name_in_step, times.ns, len(firsts))[counts]
+    name, label = name[firsts[counts]], labels.codes[step[firsts[counts]]]
     for rows in rows_by_group(group_numbers(label, name)):
         own_label = labels.categories[label[rows[0]]]
         steps = steps_of[own_label]

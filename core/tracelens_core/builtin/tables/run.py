@@ -3,7 +3,8 @@
 import pandas as pd
 
 from tracelens_core import Analysis, Layout, Table
-from tracelens_core.toolkit.intervals import split_within
+from tracelens_core.builtin.tables.steps import clock_splits
+from tracelens_core.toolkit.grouping import distinct
 
 LAYOUT = Layout(
     title="The run",
@@ -24,8 +25,8 @@ LAYOUT = Layout(
 
 def table(analysis: Analysis) -> Table:
     run, work, on_device = analysis.run, analysis.work, analysis.on_device.work
-    steps, devices = work.loc[work["step"] >= 0, "step"].nunique(), on_device["device"].nunique()
-    busy_ns = split_within(on_device, [run.begin_ns], [run.end_ns])[0].busy
+    steps, devices = int((distinct(work["step"]) >= 0).sum()), len(distinct(on_device["device"]))
+    busy_ns = analysis.once(clock_splits)[-1].busy
     row = {
         "run_us": run.ns / 1000,
         "steps": steps,

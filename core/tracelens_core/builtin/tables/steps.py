@@ -8,6 +8,7 @@ import pandas as pd
 from tracelens_core import Analysis, Kind, Layout, StackedBars, Step, Table, Tree
 from tracelens_core.builtin.tables.common import timed_table
 from tracelens_core.builtin.tables.timeline import SPAN_PARTS, SPLIT_COLUMNS, in_microseconds
+from tracelens_core.toolkit.grouping import distinct, sum_by
 from tracelens_core.toolkit.intervals import Split, split_within
 from tracelens_core.toolkit.utilisation import flops_by_step
 
@@ -46,13 +47,19 @@ def profiler_steps(tree: Tree) -> list[Step]:
     return [Step(number=number, start_ns=event.start_ns, end_ns=event.end_ns) for number, event in spans]
 
 
+def clock_splits(analysis: Analysis) -> list[Split]:
+    """That of each step's elapsed time, and then the run's. Ask through `analysis.once`."""
+    run = analysis.run
+    starts, ends = np.append(run.step_begins_ns, run.begin_ns), np.append(run.step_ends_ns, run.end_ns)
+    return split_within(analysis.on_device.work, starts, ends)
+
+
 def step_splits(analysis: Analysis) -> dict[int, Split]:
     """By index in `Analysis.steps`: how its elapsed time divides, by whatever work ran in it."""
-    run, work = analysis.run, analysis.on_device.work
-    if work.empty:
+    if (work := analysis.on_device.work).empty:
         return {}
-    splits = split_within(work, run.step_begins_ns, run.step_ends_ns)
-    spans = (analysis.elapsed_ns * work["device"].nunique()).tolist()
+    splits = analysis.once(clock_splits)[:-1]
+    spans = (analysis.elapsed_ns * len(distinct(work["device"]))).tolist()
     return {index: own._replace(span=spans[index], idle=spans[index] - own.busy) for index, own in enumerate(splits)}
 
 
@@ -67,7 +74,7 @@ def table(analysis: Analysis) -> Table:
         ]
     )
     if steps:
-        frame["ns"] = work.groupby("step")["duration_ns"].sum().reindex(frame.index, fill_value=0)
+        frame["ns"] = sum_by(work["step"] + 1, work["duration_ns"], len(steps) + 1)[1:]
         frame = frame.join(flops_by_step(analysis)).assign(
             elapsed_us=analysis.elapsed_ns / 1000,
             start_ns=analysis.run.step_begins_ns,

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from tracelens_core import Analysis, Layout, Table
-from tracelens_core.toolkit.intervals import Split, split_by
+from tracelens_core.toolkit.grouping import distinct
+from tracelens_core.toolkit.intervals import Split, split_within
 
 SPLIT_COLUMNS = {
     "span_us": "From the start of the first GPU event to the end of the last.",
@@ -42,7 +43,9 @@ def in_microseconds(split: Split) -> dict[str, float]:
 
 
 def table(analysis: Analysis) -> Table:
-    splits = split_by(analysis.work, "device")
+    work = analysis.work[["device", "activity", "start_ns", "end_ns"]]
+    devices = work["device"].cat.categories[distinct(work["device"])]
+    splits = {device: _split(work[work["device"] == device] if len(devices) > 1 else work) for device in devices}
     rows = [
         {
             "rank": analysis.tree.recording.rank,
@@ -53,3 +56,7 @@ def table(analysis: Analysis) -> Table:
         for device, split in sorted(splits.items(), key=lambda item: str(item[0]).zfill(20))
     ]
     return Table("timeline", LAYOUT, pd.DataFrame(rows))
+
+
+def _split(work: pd.DataFrame) -> Split:
+    return split_within(work, [work["start_ns"].min()], [work["end_ns"].max()])[0]

@@ -4,6 +4,8 @@ import pandas as pd
 
 from tracelens_core import Analysis, Layout, Table
 from tracelens_core.builtin.tables.common import GPU_TIME, IN_RUN, SHARE, ns_in_run, timed_table
+from tracelens_core.toolkit.grouping import codes_of, sum_by
+from tracelens_core.toolkit.totals import totals
 
 _CATEGORY = "The kind of work. Each GPU event has one, the same in every table."
 _LAUNCH_DETAILS = ["grid", "block", "registers", "pct_occupancy"]
@@ -49,22 +51,20 @@ KERNELS = Layout(
 
 
 def categories(analysis: Analysis) -> Table:
-    frame = analysis.work.groupby("category", observed=True)["duration_ns"].agg(ns="sum", count="size").reset_index()
-    in_run = analysis.once(ns_in_run).groupby(analysis.work["category"], observed=True).sum()
-    frame = (
-        frame.assign(in_run_us=in_run.to_numpy() / 1000)
-        .astype({"category": str})
-        .sort_values(["ns", "category"], ascending=[False, True])
-    )
+    work = analysis.work
+    frame = totals(work, ["category"], "duration_ns").rename(columns={"sum": "ns"})
+    in_run = sum_by(codes_of(work["category"]), analysis.once(ns_in_run), len(work["category"].cat.categories))
+    frame = frame.assign(in_run_us=in_run[codes_of(frame["category"])] / 1000).astype({"category": str})
+    frame = frame.sort_values(["ns", "category"], ascending=[False, True])
     return timed_table("categories", CATEGORIES, frame, analysis)
 
 
 def kernels(analysis: Analysis) -> Table:
     work = analysis.work
-    grouped = work.groupby(["name", "category"], observed=True)
-    frame = grouped["duration_ns"].agg(ns="sum", count="size", min_us="min", max_us="max")
-    frame[["min_us", "max_us"]] = frame[["min_us", "max_us"]] / 1000
-    longest = map(analysis.tree.details, work["id"][grouped["duration_ns"].idxmax()].tolist())
+    keys = ["name", "category"]
+    frame = totals(work, keys, "duration_ns", also_summed=["replayed"])
+    longest = map(analysis.tree.details, work["id"].to_numpy()[frame["row_of_max"]].tolist())
     frame[_LAUNCH_DETAILS] = pd.DataFrame(list(longest), frame.index, _LAUNCH_DETAILS, object)
-    frame = frame.assign(replayed=grouped["replayed"].sum()).reset_index().astype({"name": str, "category": str})
+    frame = frame.assign(ns=frame["sum"], min_us=frame["min"] / 1000, max_us=frame["max"] / 1000)
+    frame = frame.astype(dict.fromkeys(keys, str))
     return timed_table("kernels", KERNELS, frame.sort_values(["ns", "name"], ascending=[False, True]), analysis)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core import Analysis, Finding
+from tracelens_core.toolkit.grouping import distinct
 from tracelens_core.toolkit.intervals import Times
 
 _OF_RUN, _OF_STEP, _OF_INSTANCE = 400, 1500, 250
@@ -45,7 +46,7 @@ def choose_windows(analysis: Analysis) -> list[Window]:
 
 def _typical_step(analysis: Analysis) -> list[Window]:
     """Among the steps of the commonest sort, such as decode, one of about the median length."""
-    with_work = [index for index in np.unique(analysis.work["step"]).tolist() if index >= 0]
+    with_work = [index for index in distinct(analysis.work["step"]).tolist() if index >= 0]
     sorts = {index: analysis.steps[index].label.partition(" ")[0] for index in with_work if analysis.elapsed_ns[index]}
     if not sorts:
         return []
