@@ -24,7 +24,6 @@ from tracelens_core.scenarios.like import op_times
 from tracelens_core.scenarios.request import Request
 from tracelens_core.schema.report import Report
 from tracelens_core.store.store import Store
-from tracelens_core.workers import usable_cores
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
@@ -151,7 +150,7 @@ def _single_source(path: Paths, choices: Choices) -> Source | None:
     paths = _listed(path)
     if len(paths) != 1 or paths[0].is_dir() or choices.get("scheduler"):
         return None
-    return Source(paths[0], choices.get("progress"), choices.get("jobs") or usable_cores())
+    return Source(paths[0], choices.get("progress"), choices.get("jobs") or None)
 
 
 def _analyze_job(path: Paths, choices: Choices, question: Question | None = None) -> Analysed:
@@ -166,7 +165,7 @@ def _analysed(path: Paths, choices: Choices, question: Question) -> Analysed:
 
 
 def _read(path: PathLike, pipeline: Pipeline, choices: Choices) -> Store:
-    source = Source(Path(path), choices.get("progress"), choices.get("jobs") or usable_cores())
+    source = Source(Path(path), choices.get("progress"), choices.get("jobs") or None)
     return pipeline.read(_with_events(source))
 
 

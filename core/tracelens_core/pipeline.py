@@ -24,6 +24,7 @@ from tracelens_core.simulate.simulation import Simulation
 from tracelens_core.store.store import Store
 from tracelens_core.toolkit.companions import files_of_rank
 from tracelens_core.toolkit.work import launched_work
+from tracelens_core.workers import beside
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ class Pipeline:
         found = self.registry.collect("add_findings", analysis=analysis)
         findings = [with_change(finding, simulation.dependencies) for finding in found]
         candidates = [Candidate(finding, {0: finding.change} if finding.change else {}) for finding in findings]
-        return replace(analysis, findings=findings, plan=make_plan(simulation.replay, candidates))
+        # Most tables need no plan, so they are made meanwhile.
+        await_plan = beside(lambda: make_plan(simulation.replay, candidates))
+        return replace(analysis, findings=findings, _await_plan=await_plan)
 
     def report(self, analysis: Analysis) -> Report:
         report = Report(subject_of(analysis), self.registry.added_names)

@@ -12,15 +12,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeVar
-
-from loky import ProcessPoolExecutor, cpu_count
 
 T = TypeVar("T")
 
@@ -36,7 +34,17 @@ class Start(Protocol):
         """Begins `function(*arguments)`, and returns a function that waits for its result."""
 
 
+def beside(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+    """Begins work on a second thread, and returns a function that waits for it. numpy lets the two run at once."""
+    helper = ThreadPoolExecutor(1)
+    future = helper.submit(function, *arguments)
+    helper.shutdown(wait=False)
+    return future.result
+
+
 def usable_cores() -> int:
+    from loky import cpu_count  # slow to import, and a small or cached trace needs no workers
+
     return int(cpu_count())
 
 
@@ -46,6 +54,8 @@ def worker_pool(processes: int) -> Iterator[Start]:
     if processes < 2 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield lambda function, *arguments: partial(function, *arguments)
         return
+    from loky import ProcessPoolExecutor
+
     with TemporaryDirectory(prefix="tl-") as folder:
         environment = {"OPENBLAS_NUM_THREADS": "1"}
         pool = ProcessPoolExecutor(processes, initializer=_begin, initargs=(os.getpid(),), env=environment)

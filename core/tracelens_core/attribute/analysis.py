@@ -67,8 +67,7 @@ class Analysis:
     only_step: int | None = None
     findings: Sequence[Finding] = ()
     """From all plugins, unranked. Empty while `add_findings` runs."""
-    plan: Sequence[Planned] = ()
-    """Those that are worth making, in order, each with what the simulated run gains. Empty until then too."""
+    _await_plan: Callable[[], Sequence[Planned]] = field(default=tuple, repr=False)
     _computed: dict[Callable[..., Any], Any] = field(default_factory=dict, repr=False)
 
     def once(self, compute: Callable[["Analysis"], T]) -> T:
@@ -77,6 +76,11 @@ class Analysis:
             self._computed[compute] = compute(self)
         result: T = self._computed[compute]
         return result
+
+    @property
+    def plan(self) -> Sequence[Planned]:
+        """The findings worth making, in order, each with what the simulated run gains. Empty in `add_findings` too."""
+        return self._await_plan()
 
     @cached_property
     def total_ns(self) -> int:

@@ -10,7 +10,7 @@ from tracelens_core.link.nesting import NONE
 from tracelens_core.link.tree import Tree
 from tracelens_core.schema.events import Step
 from tracelens_core.schema.kinds import Kind
-from tracelens_core.toolkit.intervals import Times, overlap, without
+from tracelens_core.toolkit.intervals import Times, overlap
 
 _SHORTEST_BACKLOG_NS = 200_000
 """An idle device starts a kernel sooner than this after its launch."""
@@ -45,11 +45,10 @@ class Run:
         last -= paused
         return last
 
-    def cut(self, starts: Times, ends: Times) -> tuple[Times, Times]:
-        """The parts of disjoint intervals in order that lie in the run."""
-        outside = np.vstack([[starts.min(initial=self.begin_ns), self.begin_ns], self.pauses])
-        outside = np.vstack([outside, [self.end_ns, ends.max(initial=self.end_ns)]])
-        return without(starts, ends, outside[:, 0], outside[:, 1])
+    def recorded_since(self, begin_ns: int) -> tuple[Times, Times]:
+        """The starts and ends of the stretches between the pauses, from a moment to the run's end."""
+        starts, ends = np.append(begin_ns, self.pauses[:, 1]), np.append(self.pauses[:, 0], self.end_ns)
+        return starts.clip(begin_ns, self.end_ns), ends.clip(begin_ns, self.end_ns)
 
     def of_step(self, index: int) -> "Run":
         end = self.step_ends_ns[[index]]

@@ -78,7 +78,7 @@ def _as_job(outcomes: list[Outcome], strays: list[Path], options: Options, store
     def analyses() -> Iterator[tuple[int | None, Analysis]]:
         for rank, own in ranks.items():
             changed = [replace(step, changes={0: step.changes[rank]}) for step in plan if rank in step.changes]
-            yield rank, replace(_again(own, options, store), findings=own.findings, plan=changed)
+            yield rank, replace(_again(own, options, store), findings=own.findings, _await_plan=changed.copy)
 
     results = Results(report, analyses, Job({rank: own.report for rank, own in ranks.items()}))
     return Analysed(results, replay, plan, {rank: own.answer for rank, own in ranks.items()})

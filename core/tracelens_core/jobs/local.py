@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from tracelens_core.errors import TraceError
 from tracelens_core.jobs.rank import Outcome
 from tracelens_core.workers import WorkerDied, usable_cores, worker_pool
@@ -21,6 +19,8 @@ _WORTH_WORKERS_BYTES = 80 << 20
 def default_jobs(paths: Sequence[Path]) -> int:
     """A worker needs at most about as much memory as its trace has text."""
     sizes = [path.stat().st_size * (1 if path.suffix == ".json" else _TYPICAL_INFLATION) for path in paths]
+    import psutil  # slow to import, and only a job needs it
+
     room = psutil.virtual_memory().available // (_WORKER_BASE_BYTES + max(sizes, default=0))
     return 1 if sum(sizes) < _WORTH_WORKERS_BYTES else max(1, min(usable_cores(), room))
 

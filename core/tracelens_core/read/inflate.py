@@ -18,7 +18,7 @@ from tracelens_core.errors import TraceError
 from tracelens_core.read import limits
 
 STDIN = Path("-")
-_BLOCKS_AHEAD = 3
+_BLOCKS_AHEAD = 2
 _DAMAGE: Any = (OSError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 Progress = Callable[[int, int], None]
@@ -31,7 +31,7 @@ def is_plain_file(path: Path) -> bool:
 
 
 def inflated_blocks(
-    path: Path, progress: Progress | None = None, block_bytes: int = 2 << 20
+    path: Path, progress: Progress | None = None, block_bytes: int = 4 << 20
 ) -> Generator[bytes, None, None]:
     """A file's content, whatever its name says about its compression. A cut stream gives what it holds."""
     inflated = 0

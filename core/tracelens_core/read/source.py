@@ -10,6 +10,7 @@ from tracelens_core.errors import TraceError
 from tracelens_core.read.cache import cached
 from tracelens_core.read.inflate import Progress, inflated_blocks, is_plain_file
 from tracelens_core.store.store import Store
+from tracelens_core.workers import usable_cores
 
 _HEAD_BYTES = 1 << 16
 
@@ -20,15 +21,19 @@ class Source:
     Look at `head` as often as you like, and take the content once. A `TraceError` needs no path: `tl` adds it.
     """
 
-    def __init__(self, path: Path, progress: Progress | None = None, processes: int = 1) -> None:
+    def __init__(self, path: Path, progress: Progress | None = None, processes: int | None = 1) -> None:
         self.path = path
-        self.processes = processes
-        """How many the reader may use."""
+        self._processes = processes
         self.size = path.stat().st_size if is_plain_file(path) else None
         """Its bytes as stored; None for a pipe."""
         self._progress = progress
         self._pipe = inflated_blocks(path, progress) if self.size is None else None
         self._taken_from_pipe = bytearray()
+
+    @property
+    def processes(self) -> int:
+        """How many the reader may use."""
+        return self._processes or usable_cores()
 
     @cached_property
     def head(self) -> bytes:

@@ -8,7 +8,7 @@ a junction. The room along a chain, to or from a junction, is a difference of ru
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_core.toolkit.searching import count_below, count_up_to
+from tracelens_core.toolkit.searching import batches, count_below, count_up_to
 
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.int32]
@@ -21,18 +21,16 @@ class Junctions:
 
     def __init__(self, source: Numbers, target: Numbers, kept: Numbers, points: int) -> None:
         """The `kept` points are those that the search begins or ends at."""
-        self._edge_into = np.full(points, _NO_EDGE, np.int32)
-        along = np.flatnonzero(source + 1 == target)
-        self._edge_into[target[along]] = along
+        self._edge_into, is_across = _chains(source, target, points)
         self._chain_starts = np.flatnonzero(self._edge_into == _NO_EDGE)
+        is_entry, is_exit = np.zeros((2, points), bool)
+        is_entry[self._chain_starts] = is_entry[target[is_across]] = True
+        is_exit[self._chain_starts - 1] = is_exit[source[is_across]] = is_exit[kept] = True
+        entries = np.flatnonzero(is_entry)
+        has_exit = np.logical_or.reduceat(is_exit, entries)
+        self._points, self.count = entries[has_exit], int(has_exit.sum())
 
-        is_across = np.ones(len(source), bool)
-        is_across[self._edge_into[self._edge_into != _NO_EDGE]] = False
-        exits = np.concatenate([source[is_across], kept, self._chain_starts[1:] - 1, [points - 1]], dtype=np.int32)
-        self._points, next_entries = _find(np.append(self._chain_starts, target[is_across]), exits, points)
-        self.count = len(self._points)
-
-        onward = self._edge_into[next_entries]
+        onward = self._edge_into[entries[1:][has_exit[:-1]]]
         is_across[onward[onward != _NO_EDGE]] = True
         edges = np.flatnonzero(is_across).astype(np.int32)
         pair = self.before(source[edges]) * self.count + count_below(self._points, target[edges])
@@ -55,9 +53,9 @@ class Junctions:
 
     def room_between(self, room: Floats, sums: Floats) -> Floats:
         """For each edge between junctions, that of the tightest way that it stands for."""
-        across = sums[self._from]
-        across -= sums[self._to]
-        across += room[self._edges]
+        across = np.empty(len(self._edges))
+        for batch in batches(len(across)):
+            across[batch] = sums.take(self._from[batch]) - sums.take(self._to[batch]) + room.take(self._edges[batch])
         at_junctions = sums[self._points]
         return np.minimum.reduceat(across, self._first_of_pair) + at_junctions[self.target] - at_junctions[self.source]
 
@@ -66,10 +64,11 @@ class Junctions:
         return sums[points] - sums[self._points[self.before(points)]]
 
 
-def _find(entries: NDArray[np.intp], exits: Numbers, points: int) -> tuple[Numbers, Numbers]:
-    """The entries that have an exit before the next entry; and those next entries."""
-    is_entry, is_exit = np.zeros((2, points), bool)
-    is_entry[entries] = is_exit[exits] = True
-    in_order = np.flatnonzero(is_entry).astype(np.int32)
-    has_exit = np.logical_or.reduceat(is_exit, in_order)
-    return in_order[has_exit], in_order[1:][has_exit[:-1]]
+def _chains(source: Numbers, target: Numbers, points: int) -> tuple[Numbers, NDArray[np.bool_]]:
+    """For each point, one edge into it from the point before; and for each edge, whether it is none of those."""
+    edge_into, is_across = np.full(points, _NO_EDGE, np.int32), np.ones(len(source) + 1, bool)
+    for batch in batches(len(source)):
+        along = batch.start + np.flatnonzero(source[batch] + 1 == target[batch])
+        edge_into[target[along]] = along
+    is_across[edge_into] = False
+    return edge_into, is_across[:-1]

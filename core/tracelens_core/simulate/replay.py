@@ -53,7 +53,7 @@ class Replay:
         sources, targets, asked = [], [], []
         for first, (rank, own) in zip(firsts, ranks.items(), strict=False):
             sources.append(own.edges.source + first if first else own.edges.source)
-            targets.append(own.edges.target + first)
+            targets.append(own.edges.target + first if self._meetings or first else own.edges.target)
             asked.append(np.append(own.span_ends, np.int32(own.points - 1)) + first)
             if met := self._meetings.get(rank):
                 # The way through the last arrival takes the place of the event's own edge.

@@ -1,5 +1,6 @@
 """What is different in a replay of one trace, and how much shorter that makes each edge."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -11,7 +12,7 @@ from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
 from tracelens_core.simulate.edges import HOST, Dependencies, Edges, Indices
 from tracelens_core.simulate.junctions import Floats
-from tracelens_core.toolkit.intervals import Times, overlap, union
+from tracelens_core.toolkit.intervals import Cover, Times, union
 from tracelens_core.toolkit.searching import batches, positions
 
 
@@ -24,14 +25,24 @@ class HostWork:
 
     def __init__(self, edges: Edges, window: Run, among: slice = slice(0, None)) -> None:
         self._all, self.window = edges, window
-        self.edges = among.start + np.flatnonzero(((edges.row == HOST) & (edges.work_to > edges.work_from))[among])
-
-    def spans(self) -> tuple[Times, Times]:
-        return self._all.work_from[self.edges], self._all.work_to[self.edges]
+        is_own = (edges.row == HOST) & (edges.work_to > edges.work_from)
+        self.edges = np.flatnonzero(is_own[among]).astype(np.int32) + among.start
 
     @cached_property
     def ns(self) -> Times:
-        return self.window.within(*self.spans())
+        return self._each(self.window.within)
+
+    def ns_under(self, cover: Cover) -> Times:
+        covered = self._each(cover.within)
+        return np.minimum(covered, self.ns) if cover.within(*self.window.pauses.T).any() else covered
+
+    def _each(self, measure: Callable[[Times, Times], Times]) -> Times:
+        ns, window = np.empty(len(self.edges), np.int64), self.window
+        for batch in batches(len(ns)):
+            own = self.edges[batch].astype(np.intp)
+            starts, ends = self._all.work_from[own], self._all.work_to[own]
+            ns[batch] = measure(starts.clip(window.begin_ns, window.end_ns), ends.clip(window.begin_ns, window.end_ns))
+        return ns
 
 
 class GoneFromHost:
@@ -44,13 +55,15 @@ class GoneFromHost:
     def also(self, starts: ArrayLike, ends: ArrayLike) -> "GoneFromHost":
         if not np.size(starts):
             return self
+        if not self.starts.size:
+            return GoneFromHost(starts, ends)
         return GoneFromHost(
             np.append(self.starts, np.asarray(starts, np.int64)), np.append(self.ends, np.asarray(ends, np.int64))
         )
 
     def ns_from(self, work: HostWork) -> Times:
         if work not in self._removed:
-            self._removed[work] = overlap(*work.spans(), *work.window.cut(self.starts, self.ends))
+            self._removed[work] = work.ns_under(Cover(self.starts, self.ends))
         return self._removed[work]
 
 
@@ -114,7 +127,7 @@ class Scenario:
         if self.host_factor != 1 or self.gone_from_host.starts.size:
             removed = self.host_ns_removed(host_work)
             for batch in batches(len(removed)):
-                room[host_work.edges[batch]] += removed[batch]
+                room[host_work.edges[batch].astype(np.intp)] += removed[batch]
         if self.lifted_waits.size:
             waits = np.flatnonzero(edges.wait >= 0)
             is_lifted = np.isin(edges.wait[waits], self.lifted_waits) & (edges.work_to[waits] > window.begin_ns)

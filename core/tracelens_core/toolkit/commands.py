@@ -33,6 +33,12 @@ def console() -> Console:
 @contextmanager
 def working(label: str) -> Iterator[Callable[[int, int], None]]:
     """Shows a progress bar on a terminal once the work proves long, and keeps a plugin's prints out of the results."""
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield _progress_bar(label, stack) if sys.stderr.isatty() else lambda done, total: None
+
+
+def _progress_bar(label: str, stack: ExitStack) -> Callable[[int, int], None]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
@@ -40,15 +46,12 @@ def working(label: str) -> Iterator[Callable[[int, int], None]]:
     bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False)
     task, began = bar.add_task(""), time.monotonic()
 
-    with ExitStack() as stack:
+    def advance(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total or None)
+        if not bar.live.is_started and time.monotonic() - began > _QUIET_SECONDS:
+            stack.enter_context(bar)
 
-        def advance(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total or None)
-            if not bar.live.is_started and sys.stderr.isatty() and time.monotonic() - began > _QUIET_SECONDS:
-                stack.enter_context(bar)
-
-        stack.enter_context(redirect_stdout(sys.stderr))
-        yield advance
+    return advance
 
 
 class Delivery:

@@ -39,9 +39,11 @@ def _as_they_occur(key: Numbers, keys: int) -> Numbers:
         return _without_table(key)
     rows, first = np.arange(len(key), dtype=np.int32), np.full(keys, len(key), np.int32)
     np.minimum.at(first, key, rows)
-    used = np.flatnonzero(first < len(key))
+    is_first = np.zeros(len(key) + 1, bool)
+    is_first[first] = True
+    in_order = key.compress(is_first[:-1])
     number = np.empty(keys, np.intp)
-    number[used[np.argsort(first[used], kind="stable")]] = np.arange(len(used))
+    number[in_order] = np.arange(len(in_order))
     return number.take(key)
 
 

@@ -21,37 +21,43 @@ def union(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:
     if (first[1:] < first[:-1]).any():
         order = np.argsort(first, kind="stable")
         first, last = first[order], last[order]
+    if (first[1:] > last[:-1]).all():
+        return first, last
     reach = np.maximum.accumulate(last)
-    closes = np.append(np.flatnonzero(first[1:] > reach[:-1]), len(first) - 1)
-    return first[np.append(0, closes[:-1] + 1)], reach[closes]
+    is_cut = np.ones(len(first) + 1, bool)
+    np.greater(first[1:], reach[:-1], out=is_cut[1:-1])
+    cuts = np.flatnonzero(is_cut)
+    return first[cuts[:-1]], reach[cuts[1:] - 1]
+
+
+class Cover:
+    """The time that some intervals cover."""
+
+    def __init__(self, starts: ArrayLike, ends: ArrayLike) -> None:
+        first, last = union(starts, ends)
+        # The time covered so far rises with slope 1 or 0. Counted from the origin, floats hold that for 100 days.
+        self._origin = first[0] if first.size else 0
+        self._corners, self._so_far = np.zeros((2, 2 * len(first)))
+        np.subtract(first, self._origin, out=self._corners[0::2])
+        np.subtract(last, self._origin, out=self._corners[1::2])
+        self._so_far[1::2] = through = (last - first).cumsum()
+        self._so_far[2::2] = through[:-1]
+
+    def within(self, starts: ArrayLike, ends: ArrayLike) -> Times:
+        """How much of it lies in each of some other intervals."""
+        first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        covered = np.zeros(len(first), np.int64)
+        for batch in batches(len(first) if self._corners.size else 0):
+            covered[batch] = self._before(last[batch]) - self._before(first[batch])
+        return covered
+
+    def _before(self, moments: Times) -> NDArray[np.float64]:
+        return np.asarray(np.interp(moments - self._origin, self._corners, self._so_far))
 
 
 def overlap(starts: ArrayLike, ends: ArrayLike, other_starts: ArrayLike, other_ends: ArrayLike) -> Times:
     """For each interval, how much of it the union of the others covers."""
-    first, last = union(other_starts, other_ends)
-    starts, ends = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
-    covered = np.zeros(len(starts), np.int64)
-    if not first.size:
-        return covered
-    # The time covered so far rises with slope 1 or 0. Counted from `origin`, floats hold that exactly for 100 days.
-    origin, (corners, so_far) = first[0], np.zeros((2, 2 * len(first)))
-    corners[0::2], corners[1::2] = first - origin, last - origin
-    so_far[1::2] = through = (last - first).cumsum()
-    so_far[2::2] = through[:-1]
-    for batch in batches(len(starts)):
-        before, after = (np.interp(moments[batch] - origin, corners, so_far) for moments in (starts, ends))
-        covered[batch] = after - before
-    return covered
-
-
-def without(first: Times, last: Times, other_starts: ArrayLike, other_ends: ArrayLike) -> tuple[Times, Times]:
-    """What is left of disjoint intervals in order, once others are taken out."""
-    if not first.size:
-        return first, last
-    starts = np.concatenate([[first[0]], last, np.asarray(other_starts, np.int64).clip(first[0], last[-1])])
-    ends = np.concatenate([first, [last[-1]], np.asarray(other_ends, np.int64).clip(first[0], last[-1])])
-    hole_starts, hole_ends = union(starts, ends)
-    return hole_ends[:-1], hole_starts[1:]
+    return Cover(other_starts, other_ends).within(starts, ends)
 
 
 def first_cover(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:

@@ -1,7 +1,6 @@
 """Divide the host's work in the run among its causes, so that no microsecond has two."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -38,7 +37,7 @@ def host_stretches(analysis: Analysis) -> dict[str, pd.DataFrame]:
     # The host may have begun the first step while the GPU was still busy with the one before.
     begin_ns = analysis.steps[0].start_ns if analysis.steps else run.begin_ns
     work = work.assign(between=np.arange(len(work)))
-    left = _parts_in(work, *replace(run, begin_ns=begin_ns).cut(np.array([begin_ns]), np.array([run.end_ns])))
+    left = _parts_in(work, *run.recorded_since(begin_ns))
 
     by_cause = {}
     for cause, find in _CAUSES.items():

@@ -74,9 +74,8 @@ class Document:
         """Until a chunk cannot be cut or does not decode. Its text, and all after it, is then put back."""
         begun: deque[tuple[bytes, bytes, Callable[[], Part]]] = deque()
         while True:
-            while len(begun) < self._converter.ahead and (cut := self._cut(self._chunk_bytes)):
+            while len(begun) < self._converter.ahead and (cut := self._take_chunk()):
                 chunk, separator = cut
-                del self._text[: len(chunk) - 2 + len(separator)]
                 begun.append((chunk, separator, self._converter.start(chunk)))
             if not begun:
                 return
@@ -87,6 +86,20 @@ class Document:
             begun.popleft()
             yield part
         self._text[:0] = b"".join(chunk[1:-1] + separator for chunk, separator, _ in begun)
+
+    def _take_chunk(self) -> tuple[bytes, bytes] | None:
+        """Like `_cut`, and takes it out of the text. Chunks end near the ends of blocks, to spare a copy."""
+        if len(self._text) < 2 * _USUAL_EVENT_BYTES and (block := next(self._blocks, None)):
+            is_a_chunk = self._chunk_bytes // 2 < len(block) <= self._chunk_bytes
+            if is_a_chunk and (boundary := BOUNDARY.search(block, max(len(block) - _USUAL_EVENT_BYTES, 0))):
+                chunk = b"".join((b"[", self._text, memoryview(block)[: boundary.start() + 1], b"]"))
+                self._text = bytearray(block[boundary.end() - 1 :])
+                return chunk, boundary[0][1:-1]
+            self._text += block
+        spare = len(self._text) - _USUAL_EVENT_BYTES
+        if cut := self._cut(spare if _USUAL_EVENT_BYTES <= spare < self._chunk_bytes else self._chunk_bytes):
+            del self._text[: len(cut[0]) - 2 + len(cut[1])]
+        return cut
 
     def _careful_chunk(self) -> Iterator[bytes]:
         """About a chunk's worth of valid events, in pieces that shrink towards each fault and grow after it."""
@@ -126,12 +139,8 @@ class Document:
         return None
 
     def _fill(self, size: int) -> None:
-        blocks, length = [], len(self._text)
-        while length < size and (block := next(self._blocks, None)):
-            blocks.append(block)
-            length += len(block)
-        if blocks:
-            self._text = bytearray().join([self._text, *blocks])
+        while len(self._text) < size and (block := next(self._blocks, None)):
+            self._text += block
 
     def _read_header(self) -> None:
         self._fill(4096)

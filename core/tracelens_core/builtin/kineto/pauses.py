@@ -6,7 +6,8 @@ import numpy as np
 
 from tracelens_core import UNTIMED, Kind, Lane, Span
 from tracelens_core.builtin.kineto.part import Part
-from tracelens_core.toolkit.intervals import union
+from tracelens_core.toolkit.intervals import Times, union
+from tracelens_core.toolkit.searching import batches
 
 
 def find_pauses(whole: Part, lanes: list[Lane], windows: list[Span]) -> tuple[Span, ...]:
@@ -14,9 +15,9 @@ def find_pauses(whole: Part, lanes: list[Lane], windows: list[Span]) -> tuple[Sp
     seams = _between(windows) or _between_steps(whole) or _before_repeated_launches(whole, lanes)
     if not seams:
         return ()
-    columns = whole.intervals
-    timed = (columns["kind"] >= 0) & (columns["start"] != UNTIMED) & (columns["duration"] >= 0)
-    starts, ends = union(columns["start"][timed], (columns["start"] + columns["duration"])[timed])
+    # Uniting each batch first leaves few intervals to sort.
+    united = [_recorded(whole, batch) for batch in batches(len(whole.intervals["kind"]))]
+    starts, ends = union(*map(np.concatenate, zip(*united, strict=True)))
     hole_starts, hole_ends = ends[:-1], starts[1:]
     pauses = set()
     for seam in seams:
@@ -25,6 +26,12 @@ def find_pauses(whole: Part, lanes: list[Lane], windows: list[Span]) -> tuple[Sp
             longest = first + np.argmax(hole_ends[first:stop] - hole_starts[first:stop])
             pauses.add(Span(int(hole_starts[longest]), int(hole_ends[longest])))
     return tuple(sorted(pauses))
+
+
+def _recorded(whole: Part, rows: slice) -> tuple[Times, Times]:
+    kind, start, duration = (whole.intervals[column][rows] for column in ("kind", "start", "duration"))
+    timed = (kind >= 0) & (start != UNTIMED) & (duration >= 0)
+    return union(start[timed], (start + duration)[timed])
 
 
 def _between(windows: list[Span]) -> list[Span]:

@@ -13,12 +13,14 @@ def rehome_runtime_calls(whole: Part) -> None:
     without ops, it names an op that was running at the time.
     """
     kind, lane, start, external = (whole.intervals[column] for column in ("kind", "lane", "start", "external"))
-    ops = np.flatnonzero(kind == Kind.OP)
-    has_ops = np.bincount(lane[ops], minlength=len(whole.lanes)) > 0
-    calls = np.flatnonzero(kind == Kind.RUNTIME)
+    is_op, has_ops = kind == int(Kind.OP), np.zeros(len(whole.lanes), bool)
+    has_ops[lane[is_op]] = True
+    calls = np.flatnonzero(kind == int(Kind.RUNTIME))
     strays = calls[~has_ops[lane[calls]]]
-    if not strays.size or not ops.size:
+    if not strays.size or not has_ops.any():
         return
+
+    ops = np.flatnonzero(is_op)
     ops = ops[np.argsort(external[ops])]
     named = ops[np.searchsorted(external[ops], external[strays], side="right") - 1]
     since = start[strays] - start[named]
