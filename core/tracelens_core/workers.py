@@ -22,6 +22,7 @@ from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
+_TASKS_PER_WORKER = 3
 _PARENT_CHECK_SECONDS = 0.5
 
 
@@ -49,30 +50,47 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def worker_pool(processes: int) -> Iterator[Start]:
-    """With one process, the work is done here, when its result is asked for. Leaving the block ends the workers."""
+def worker_pool(processes: int, *, caller_helps: bool = False) -> Iterator[Start]:
+    """With one process, the work is done here, when its result is asked for. Leaving the block ends the workers.
+
+    If the `caller_helps`, it is one of the processes: it does a task at once whenever the others have enough waiting.
+    """
     if processes < 2 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield lambda function, *arguments: partial(function, *arguments)
         return
     from loky import ProcessPoolExecutor
 
     with TemporaryDirectory(prefix="tl-") as folder:
-        environment = {"OPENBLAS_NUM_THREADS": "1"}
-        pool = ProcessPoolExecutor(processes, initializer=_begin, initargs=(os.getpid(),), env=environment)
+        workers, environment = processes - caller_helps, {"OPENBLAS_NUM_THREADS": "1"}
+        pool = ProcessPoolExecutor(workers, initializer=_begin, initargs=(os.getpid(),), env=environment)
         # Writing over a file is much quicker than making one, so those of finished tasks are used again.
-        numbers, spare_files = count(), list[Path]()
+        numbers, spare_files, unfinished = count(), list[Path](), set[Future[None]]()
 
         def start(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+            if caller_helps and len(unfinished) >= _TASKS_PER_WORKER * workers:
+                return _done_now(function, arguments)
             file = spare_files.pop() if spare_files else Path(folder, str(next(numbers)))
             file.touch()
             _dump(arguments, file)
             with _noticing_deaths(), _holding_ctrl_c():
-                return partial(_collect, pool.submit(_run, function, file), file, spare_files)
+                unfinished.add(future := pool.submit(_run, function, file))
+            future.add_done_callback(unfinished.discard)
+            return partial(_collect, future, file, spare_files)
 
         try:
             yield start
         finally:
             pool.shutdown(kill_workers=True)
+
+
+def _done_now(function: Callable[..., T], arguments: tuple[Any, ...]) -> Callable[[], T]:
+    """As from a worker, an error comes only when the result is asked for."""
+    outcome: Future[T] = Future()
+    try:
+        outcome.set_result(function(*arguments))
+    except Exception as error:
+        outcome.set_exception(error)
+    return outcome.result
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.errors import TraceError
-from tracelens_core.link.backward import BackwardLinks, link_backward
+from tracelens_core.link.backward import link_backward
 from tracelens_core.link.launches import Calls
 from tracelens_core.link.names import NamedEvents
 from tracelens_core.link.nesting import NONE, Ids, host_parents
@@ -18,6 +18,7 @@ from tracelens_core.link.soundness import set_aside_impossible
 from tracelens_core.schema.events import Pass, PseudoOp
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Store
+from tracelens_core.workers import beside
 
 
 class Graph:
@@ -32,18 +33,20 @@ class Graph:
         if not self.recorded:
             raise TraceError(f"{recorded.recording.path}: none of its events has a usable time")
         self._of_kind: dict[Kind, NamedEvents] = {}
-        self.recorded_parent = host_parents(self.columns, self.of_kind(Kind.OP), self.of_kind(Kind.ANNOTATION))
-        """Injection leaves this one alone, so for a GPU event it is always the launch."""
-        self.gpu, waits = np.flatnonzero(self.columns.kind >= Kind.KERNEL), self.of_kind(Kind.SYNC)
+        await_parents = beside(host_parents, self.columns, self.of_kind(Kind.OP), self.of_kind(Kind.ANNOTATION))
+        self.gpu, waits = np.flatnonzero(self.columns.kind >= int(Kind.KERNEL)), self.of_kind(Kind.SYNC)
         calls = Calls(self.store, self.of_kind(Kind.RUNTIME))
         launches, wait_calls = np.split(calls.behind(np.append(self.gpu, waits)), [len(self.gpu)])
+        self.bare_launches = calls.bare(launches)
+        """Their GPU events were lost, or set aside."""
+        self.backward_links = link_backward(self.store, self.of_kind(Kind.OP))
+        self.recorded_parent = await_parents()
+        """Injection leaves this one alone, so for a GPU event it is always the launch."""
         self.recorded_parent[self.gpu] = launches
         self.wait_calls = dict(zip(waits.tolist(), wait_calls.tolist(), strict=True))
         """From a record of a wait to the call that asked for it. It is no child of the call, since it is no work."""
         self.parent = self.recorded_parent
         """It becomes a copy at the first injection."""
-        self.bare_launches = calls.bare(launches)
-        """Their GPU events were lost, or set aside."""
 
         self.pseudo_ops: list[PseudoOp] = []
         self.pseudo_parents: list[int] = []
@@ -69,10 +72,6 @@ class Graph:
     def named(self, events: Ids, pattern: re.Pattern[str]) -> NDArray[np.bool_]:
         """Whether each recorded event's name holds the pattern."""
         return NamedEvents(self.store, events).passing(pattern.search)
-
-    @cached_property
-    def backward_links(self) -> BackwardLinks:
-        return link_backward(self.store, self.of_kind(Kind.OP))
 
     @cached_property
     def _recorded_children(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

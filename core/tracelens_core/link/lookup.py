@@ -73,13 +73,11 @@ class Lookup:
 
     def longest(self, kinds: Collection[Kind], most: int) -> Ids:
         """The ids of the recorded events of some kinds, in id order. Where there are more than `most`, the longest."""
-        found, duration = self.recorded_ids(kind=kinds), self._columns.duration
-        if len(found) > most:
-            durations = duration[found]
+        is_wanted = np.isin(self._columns.kind, np.array(list(kinds), np.int8), kind="sort")
+        if len(durations := self._columns.duration[is_wanted]) > most:
             durations.partition(-most - 1)
-            is_longer = duration > durations[-most - 1]
-            found = found.compress(is_longer[found])
-        return np.sort(found)
+            is_wanted &= self._columns.duration > durations[-most - 1]
+        return np.flatnonzero(is_wanted)
 
     def event(self, ref: Ref) -> Event:
         if isinstance(ref, Event):

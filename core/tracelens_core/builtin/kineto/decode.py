@@ -20,8 +20,7 @@ _NO_ARGS = msgspec.Raw(b"{}")
 ABSENT = msgspec.Raw(b"null")
 
 
-class RawEvent(msgspec.Struct, gc=False):
-    ph: str | None = None
+class _Fields(msgspec.Struct, gc=False):
     cat: str | None = None
     name: str | int | None = ""
     pid: int | str | None = None
@@ -31,12 +30,26 @@ class RawEvent(msgspec.Struct, gc=False):
     args: msgspec.Raw = _NO_ARGS
 
 
+class RawEvent(_Fields, gc=False):
+    ph: str | None = None
+
+
 class _DecimalEvent(RawEvent, gc=False):
     ts: int | Decimal | None = None  # type: ignore[assignment]
 
 
+class _Interval(_Fields, gc=False, tag_field="ph", tag="X"): ...
+
+
+class _FlowStart(msgspec.Struct, gc=False, tag_field="ph", tag="s"): ...
+
+
+class _FlowEnd(msgspec.Struct, gc=False, tag_field="ph", tag="f"): ...
+
+
 _AS_FLOATS = msgspec.json.Decoder(list[RawEvent], strict=False)
 _AS_DECIMALS = msgspec.json.Decoder(list[_DecimalEvent], strict=False)
+_AS_INTERVALS = msgspec.json.Decoder(list[_Interval | _FlowStart | _FlowEnd], strict=False)
 BOUNDARY = re.compile(rb"\}\s*+,\s*+\{")
 """Between two events, or now and then inside one."""
 _SINCE_1970 = re.compile(rb'"ts": ?\d{14}')
@@ -48,6 +61,14 @@ def decode_events(chunk: bytes, *, exactly: bool = False) -> Sequence[RawEvent]:
     if not chunk.isascii():
         chunk.decode()  # msgspec does not check what it skips, so it would miss a key that damage has overwritten
     return (_AS_DECIMALS if exactly else _AS_FLOATS).decode(chunk)
+
+
+def decode_intervals(chunk: bytes) -> Sequence[_Fields] | None:
+    """The quick way, for text that has nothing but intervals and flows, as most has. Flows are skipped unread."""
+    with suppress(msgspec.ValidationError):
+        if chunk.isascii():
+            return [event for event in _AS_INTERVALS.decode(chunk) if type(event) is _Interval]
+    return None
 
 
 def looks_too_late_for_floats(chunk: bytes) -> bool:

@@ -4,7 +4,6 @@ The events are decoded a small piece at a time, and dropped at once. Their objec
 which makes every pass over them quicker.
 """
 
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from tracelens_core import Interner
 from tracelens_core.builtin.kineto import decode
-from tracelens_core.builtin.kineto.decode import BOUNDARY, WILL_NOT_DECODE, RawEvent, decode_events
+from tracelens_core.builtin.kineto.decode import BOUNDARY, WILL_NOT_DECODE, RawEvent
 
 _PIECE_BYTES = 1 << 17
 _PHASES_READ = frozenset("XBEiI")
@@ -33,34 +32,45 @@ class Fields(NamedTuple):
 
 
 def fields_of(chunk: bytes, *, exactly: bool) -> Fields:
-    written, process_names, args = Interner[tuple[Any, ...]](), set[str](), list[msgspec.Raw]()
-    as_times = decode.exact_nanoseconds if exactly else decode.floats
-    sites, starts, durations = [], [], []
-    for number, piece in enumerate(_in_pieces(chunk, exactly)):
-        if number == 0:
-            named = (event for event in piece[:_PROCESS_NAMES_AMONG_FIRST] if event.name == "process_name")
-            process_names = {str(decode.parse_args(event.args).get("name")) for event in named}
-        events = [event for event in piece if event.ph in _PHASES_READ]
-        sites.append(decode.integers([written[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]))
-        starts.append(as_times([event.ts for event in events]))
-        durations.append(decode.floats([event.dur for event in events]))
-        args += [event.args for event in events]
-    return Fields(
-        written=list(written),
-        sites=np.concatenate(sites),
-        starts=np.concatenate(starts) if exactly else decode.nanoseconds(np.concatenate(starts)),
-        durations=decode.nanoseconds(np.concatenate(durations)),
-        args=args,
-        process_names=process_names,
-    )
-
-
-def _in_pieces(chunk: bytes, exactly: bool) -> Iterator[Sequence[RawEvent]]:
-    text, begin = memoryview(chunk), 1
+    gatherer, text, begin = _Gatherer(exactly), memoryview(chunk), 1
     while boundary := BOUNDARY.search(chunk, begin + _PIECE_BYTES):
         try:
-            yield decode_events(b"".join((b"[", text[begin : boundary.start() + 1], b"]")), exactly=exactly)
+            gatherer.add(b"".join((b"[", text[begin : boundary.start() + 1], b"]")))
         except WILL_NOT_DECODE:  # the boundary may have been inside an event
             break
         begin = boundary.end() - 1
-    yield decode_events(b"[" + text[begin:], exactly=exactly)
+    gatherer.add(b"[" + text[begin:])
+    return gatherer.finish()
+
+
+class _Gatherer:
+    def __init__(self, exactly: bool) -> None:
+        self._exactly = exactly
+        self._written: Interner[tuple[Any, ...]] = Interner()
+        self._columns: list[tuple[NDArray[Any], ...]] = []
+        self._args: list[msgspec.Raw] = []
+        self._process_names: set[str] = set()
+
+    def add(self, piece: bytes) -> None:
+        written = self._written
+        if not self._exactly and (events := decode.decode_intervals(piece)) is not None:
+            sites = [written["X", each.cat, each.name, each.pid, each.tid] for each in events]
+        else:
+            events = of_any_phase = self._decode(piece)
+            sites = [written[each.ph, each.cat, each.name, each.pid, each.tid] for each in of_any_phase]
+        as_times = decode.exact_nanoseconds if self._exactly else decode.floats
+        starts, durations = as_times([each.ts for each in events]), decode.floats([each.dur for each in events])
+        self._columns.append((decode.integers(sites), starts, durations))
+        self._args += [each.args for each in events]
+
+    def finish(self) -> Fields:
+        sites, starts, durations = map(np.concatenate, zip(*self._columns, strict=True))
+        starts, durations = starts if self._exactly else decode.nanoseconds(starts), decode.nanoseconds(durations)
+        return Fields(list(self._written), sites, starts, durations, self._args, self._process_names)
+
+    def _decode(self, piece: bytes) -> list[RawEvent]:
+        events = decode.decode_events(piece, exactly=self._exactly)
+        if not self._columns:
+            named = (event for event in events[:_PROCESS_NAMES_AMONG_FIRST] if event.name == "process_name")
+            self._process_names = {str(decode.parse_args(event.args).get("name")) for event in named}
+        return [event for event in events if event.ph in _PHASES_READ]

@@ -29,13 +29,14 @@ _PLAIN_TEXT_FACTOR = 16
 """A file that is not compressed must be this much larger to hold as much."""
 _MOST_PROCESSES = 6
 """Beyond this, the one thread that inflates cannot keep up."""
-_CHUNKS_PER_PROCESS = 2
+_CHUNKS_PER_PROCESS = 6
+"""That are begun ahead. With fewer, this process would wait for a worker's oldest when it could be helping."""
 _LOADS_CODE = re.compile(r"Lazy|Loading|JIT")
 
 
 def read_store(source: Source) -> Store:
     processes = min(source.processes, _MOST_PROCESSES) if _is_large(source) else 1
-    with worker_pool(processes) as start, closing(source.blocks()) as blocks:
+    with worker_pool(processes, caller_helps=True) as start, closing(source.blocks()) as blocks:
         ahead = _CHUNKS_PER_PROCESS * processes if processes > 1 else 1
         document = Document(blocks, Converter(partial(start, make_part), ahead))
         whole = join_parts(document)
