@@ -20,6 +20,7 @@ from tracelens_core.read.source import Source, naming
 from tracelens_core.schema.report import Report, Subject
 from tracelens_core.simulate.changes import with_change
 from tracelens_core.simulate.plan import Candidate, make_plan
+from tracelens_core.simulate.replay import Replay
 from tracelens_core.simulate.simulation import Simulation
 from tracelens_core.store.store import Store
 from tracelens_core.toolkit.companions import files_of_rank
@@ -83,8 +84,8 @@ class Pipeline:
         found = self.registry.collect("add_findings", analysis=analysis)
         findings = [with_change(finding, simulation.dependencies) for finding in found]
         candidates = [Candidate(finding, {0: finding.change} if finding.change else {}) for finding in findings]
-        # Most tables need no plan, so they are made meanwhile.
-        await_plan = beside(lambda: make_plan(simulation.replay, candidates))
+        # Most tables need no plan, so they are made meanwhile. A replay of its own frees its memory when it is done.
+        await_plan = beside(make_plan, Replay({0: simulation.dependencies}), candidates)
         return replace(analysis, findings=findings, _await_plan=await_plan)
 
     def report(self, analysis: Analysis) -> Report:

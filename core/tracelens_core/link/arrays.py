@@ -98,11 +98,7 @@ class WholeArrays(Lookup):
     def running(self, host_ids: ArrayLike, moments_ns: ArrayLike, among: ArrayLike) -> Ids:
         """For each moment, the innermost of `among` that was running then on its host event's thread, or -1."""
         wanted = np.asarray(host_ids, np.intp)
-        found, known = np.full(len(wanted), NONE), wanted != NONE
-        if not np.size(among):
-            return found
-        found[known] = self.running_on(self._columns.lane[wanted[known]], np.asarray(moments_ns)[known], among)
-        return found
+        return self.running_on(np.where(wanted == NONE, NONE, self._columns.lane[wanted]), moments_ns, among)
 
     def running_on(self, lanes: ArrayLike, moments_ns: ArrayLike, among: ArrayLike) -> Ids:
         """`running` for moments on given lanes, such as those of `instants`."""

@@ -34,6 +34,8 @@ class Calls:
         """For each event on a device, the call with its correlation within its process, or NONE."""
         lane, process = self._store.intervals.lane, self._store.process_numbers()
         calls, is_launch = self._calls.ids, self._calls.passing(_LAUNCHES_WORK.search)
+        if not process.any() and calls.size:
+            return _by_correlation(self._store, calls, is_launch, events)
         of_calls, of_events = process[lane[calls]], process[lane[events]]
         found = np.full(len(events), NONE)
         for number in np.unique(process):

@@ -36,40 +36,42 @@ def enclosing(columns: Intervals, events: Ids, candidates: Ids) -> Ids:
 
 def running(columns: Intervals, lanes: NDArray[np.int32], moments: NDArray[np.int64], candidates: Ids) -> Ids:
     """For each lane and moment, the innermost of the sorted host `candidates` that was running, or NONE."""
-    found = np.full(len(lanes), NONE)
-    if len(candidates) and len(lanes):
-        among = _Candidates(columns, candidates)
-        for on_lane in rows_by_group(lanes):
-            for rows in (on_lane[batch] for batch in batches(len(on_lane))):
-                found[rows] = among.running(lanes.item(rows[0]), moments[rows])
+    if not len(candidates) or not len(lanes):
+        return np.full(len(lanes), NONE)
+    found, own_lanes = np.full(len(lanes), NONE), columns.lane[candidates].astype(np.int32)
+    for on_lane in rows_by_group(lanes):
+        first, stop = np.searchsorted(own_lanes, lanes[on_lane[0]] + np.array([0, 1], np.int32))
+        if first < stop:
+            found[on_lane] = _running_among(columns, moments[on_lane], candidates[first:stop])
+    return found
+
+
+def _running_among(columns: Intervals, moments: NDArray[np.int64], on_one_lane: Ids) -> Ids:
+    found = count_up_to(columns.start[on_one_lane], moments) - 1
+    among = _Candidates(columns, on_one_lane)
+    for batch in batches(len(moments)):
+        found[batch] = among.lasting(found[batch], moments[batch] + 1, found[batch] >= 0)
     return found
 
 
 class _Candidates:
     def __init__(self, columns: Intervals, ids: Ids) -> None:
-        self._columns, self._ids = columns, ids
-        self._lanes, self._starts = columns.lane[ids], columns.start[ids]
-        ends = columns.duration[ids]
-        ends += self._starts
+        self._columns, self._ids, self._lanes = columns, ids, columns.lane[ids]
+        ends = np.empty(len(ids), np.int64)
+        for batch in batches(len(ids)):
+            np.add(columns.start.take(ids[batch]), columns.duration.take(ids[batch]), out=ends[batch])
         self._pyramid = Pyramid(ends)
         self._reach = np.empty_like(ends)
         """The latest end so far on each one's lane. It spares a search wherever nothing is running."""
-        self._rows_of_lane: dict[int, slice] = {}
         for first, stop in pairwise([0, *(np.flatnonzero(np.diff(self._lanes) != 0) + 1).tolist(), len(ids)]):
             np.maximum.accumulate(ends[first:stop], out=self._reach[first:stop])
-            self._rows_of_lane[self._lanes.item(first)] = slice(first, stop)
 
     def around(self, events: Ids) -> Ids:
         columns, latest = self._columns, _last_before(self._ids, events)
         midpoints = columns.start[events] + np.maximum(columns.duration[events] >> 1, 1)
-        return self._lasting(latest, midpoints, (latest >= 0) & (self._lanes[latest] == columns.lane[events]))
+        return self.lasting(latest, midpoints, (latest >= 0) & (self._lanes[latest] == columns.lane[events]))
 
-    def running(self, lane: int, moments: NDArray[np.int64]) -> Ids:
-        rows = self._rows_of_lane.get(lane, slice(0, 0))
-        latest = rows.start + count_up_to(self._starts[rows], moments) - 1
-        return self._lasting(latest, moments + 1, latest >= rows.start)
-
-    def _lasting(self, latest: Ids, until: NDArray[np.int64], is_on_lane: NDArray[np.bool_]) -> Ids:
+    def lasting(self, latest: Ids, until: NDArray[np.int64], is_on_lane: NDArray[np.bool_]) -> Ids:
         """The last candidate, up to the `latest` one, that lasts until then."""
         queries = np.flatnonzero(is_on_lane & (self._reach[latest] >= until))
         found = np.full(len(latest), NONE)

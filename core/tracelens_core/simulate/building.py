@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from tracelens_core.attribute.analysis import Analysis
 from tracelens_core.attribute.run import Run, on_longest_device, span_of
 from tracelens_core.simulate import host_rules, stream_rules, wait_rules
-from tracelens_core.simulate.edges import ORIGIN, Dependencies, Edges
+from tracelens_core.simulate.edges import ORIGIN, AllEdges, Dependencies, Edges
 from tracelens_core.simulate.host import find_chain
 from tracelens_core.simulate.points import Points
 from tracelens_core.simulate.tracks import lay_out
 from tracelens_core.toolkit.intervals import Times, union
+from tracelens_core.toolkit.searching import batches
 
 RULES: list[Callable[[Points], Edges]] = [
     stream_rules.stream_order,
@@ -28,28 +31,36 @@ RULES: list[Callable[[Points], Edges]] = [
 """Of two edges that explain a point equally well, the one of the earlier rule is on the critical path."""
 
 
-def find_points(analysis: Analysis) -> Points:
-    work = analysis.on_device.work
-    return Points(analysis.tree, work, find_chain(analysis, work), lay_out(work), analysis.run)
+class Built(NamedTuple):
+    dependencies: Dependencies
+    times: Times
+    """When each point was recorded."""
+    binding: NDArray[np.int32]
+    """The edge that binds each point."""
+    host_lanes: NDArray[np.int32]
+    """The thread that works its way to each point of the host's chain."""
+    blocking_calls: pd.DataFrame
 
 
-def find_dependencies(analysis: Analysis, points: Points) -> tuple[Dependencies, NDArray[np.int32]]:
-    """Also gives, for each point, the edge that binds it."""
-    work, run = points.work, analysis.run
+def build(analysis: Analysis) -> Built:
+    work, run, steps = analysis.on_device.work, analysis.run, analysis.steps
+    points = Points(analysis.tree, work, find_chain(analysis, work), lay_out(work), run)
     span, is_in_span = _longest_device(points, run)
-    chain = host_rules.host_work(points)
-    ending = _ending(analysis, points, is_in_span)
-    parts = [stream_rules.own_work(points), chain, *(rule(points) for rule in RULES), ending]
-    parts.append(_from_the_origin(parts, len(points.times)))
-    slack, binding = _slack(points.times, parts)
+    span_ends = points.end_of(_last_on_tracks(points, is_in_span))
+    parts = [stream_rules.own_work(points), host_rules.host_work(points), *(rule(points) for rule in RULES)]
+    parts.append(_ending(analysis, points, is_in_span))
+    times, host_lanes, blocking_calls = points.times, points.host.lanes, points.host.blocking
+    del points  # it takes as much memory as the edges
 
-    steps, span_ends = analysis.steps, points.end_of(_last_on_tracks(points, is_in_span))
+    parts.append(_from_the_origin(parts, len(times)))
+    slack, binding = _slack(times, parts)
+    chain = slice(len(work), len(work) + len(parts[1]))
     stalls = [overhead for overhead in analysis.tree.recording.overheads if overhead.cause == "profiler"]
     dependencies = Dependencies(
-        points=len(points.times),
-        edges=Edges.joined([part.without_latencies() for part in parts]),
+        points=len(times),
+        edges=AllEdges.taken_from(parts),
         slack=slack,
-        chain=slice(len(work), len(work) + len(chain)),
+        chain=chain,
         event_ids=work["id"].to_numpy(),
         durations=work["duration_ns"].to_numpy(),
         collectives=np.flatnonzero(work["activity"] == "comm"),
@@ -57,10 +68,10 @@ def find_dependencies(analysis: Analysis, points: Points) -> tuple[Dependencies,
         steps_span=(steps[0].start_ns, steps[-1].end_ns) if steps else (run.begin_ns, run.begin_ns),
         span=span,
         span_ends=span_ends,
-        span_ends_ns=points.times[span_ends],
+        span_ends_ns=times[span_ends],
         stalls=union([stall.start_ns for stall in stalls], [stall.end_ns for stall in stalls]),
     )
-    return dependencies, binding
+    return Built(dependencies, times, binding, host_lanes, blocking_calls)
 
 
 def _from_the_origin(parts: list[Edges], points: int) -> Edges:
@@ -99,8 +110,9 @@ def _slack(times: Times, parts: list[Edges]) -> tuple[Times, NDArray[np.int32]]:
     slack, least = np.empty(firsts[-1], np.int64), np.full(len(times), np.iinfo(np.int64).max)
     by_part = np.split(slack, firsts[1:-1])
     for edges, own in zip(parts, by_part, strict=True):
-        expected = edges.work_to - edges.work_from + edges.latency
-        np.maximum(times.take(edges.target) - times.take(edges.source) - expected, 0, out=own)
+        for batch in batches(len(edges)):
+            expected = edges.work_to[batch] - edges.work_from[batch] + edges.latency[batch]
+            np.maximum(times.take(edges.target[batch]) - times.take(edges.source[batch]) - expected, 0, out=own[batch])
         np.minimum.at(least, edges.target, own)
 
     binding = np.full(len(times), len(slack), np.int32)

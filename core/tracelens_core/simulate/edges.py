@@ -1,8 +1,8 @@
 """The run as a graph. Its points are moments, and an edge says how soon after one another can come."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -57,12 +57,36 @@ class Edges:
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
-    def without_latencies(self) -> Self:
-        """They serve only to find the slack, and take much memory."""
-        return replace(self, latency=np.zeros(0, np.int64))
-
     def __len__(self) -> int:
         return len(self.target)
+
+
+@dataclass(frozen=True)
+class AllEdges:
+    """Those of all rules together, with only what a replay needs of them."""
+
+    source: NDArray[np.int32]
+    target: NDArray[np.int32]
+    work_from: Times
+    work_to: Times
+    row: NDArray[np.int32]
+    waits: Indices
+    """The edges along which a runtime call waits."""
+    waiting_calls: NDArray[np.int32]
+    """For each of those, the call's id."""
+
+    @classmethod
+    def taken_from(cls, parts: list[Edges]) -> Self:
+        """It empties the list, so that memory never holds two whole copies."""
+        columns = [dict(vars(parts.pop(0))) for _ in range(len(parts))]
+
+        def joined(name: str) -> NDArray[Any]:
+            return np.concatenate([own.pop(name) for own in columns])
+
+        wait = joined("wait")
+        waits = np.flatnonzero(wait != NO_CALL)
+        wait = wait[waits]
+        return cls(*map(joined, ("source", "target", "work_from", "work_to", "row")), waits, wait)
 
 
 @dataclass(frozen=True)
@@ -71,7 +95,7 @@ class Dependencies:
 
     points: int
     """How many there are. The last is the end of the run."""
-    edges: Edges
+    edges: AllEdges
     """First comes one from the start to the end of each GPU event, then the host's chain, then the rest."""
     slack: Times
     """How much longer each edge could have been without delaying its target. Every point has an edge with none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -48,7 +48,11 @@ class Replay:
         self.ranks, self._meetings = ranks, meetings or {}
         self._gains_of_stalls: dict[Window, dict[int, Floats]] = {}
         self._host_work = cache(lambda rank, window_of: HostWork(ranks[rank].edges, window_of(ranks[rank])))
-        self._work_in_steps = {rank: _work_in_steps(own) for rank, own in ranks.items()}
+        self._work_in_steps = cache(lambda rank: _work_in_steps(ranks[rank]))
+
+    @cached_property
+    def _solver(self) -> GainSolver:
+        ranks = self.ranks
         firsts = [0, *accumulate(own.points for own in ranks.values())]
         sources, targets, asked = [], [], []
         for first, (rank, own) in zip(firsts, ranks.items(), strict=False):
@@ -63,7 +67,7 @@ class Replay:
                 targets.append(ends)
         points = firsts[-1] + max((int(met.numbers.max(initial=-1)) + 1 for met in self._meetings.values()), default=0)
         origins = np.array(firsts[:-1], np.int32) + ORIGIN
-        self._solver = GainSolver(_joined(sources), _joined(targets), origins, _joined(asked), points)
+        return GainSolver(_joined(sources), _joined(targets), origins, _joined(asked), points)
 
     def runs_ns(self, scenarios: Scenarios) -> dict[int, int]:
         """How long each rank's run would be."""
@@ -84,7 +88,7 @@ class Replay:
 
     def _least_run_ns(self, rank: int, scenario: Scenario) -> float:
         """A host that was ahead when the run began can use that lead only once. In the long run its own work counts."""
-        if (work := self._work_in_steps[rank]) is None:
+        if (work := self._work_in_steps(rank)) is None:
             return 0
         return float(min(work.ns.sum() - scenario.host_ns_removed(work).sum(), self.ranks[rank].run.ns))
 

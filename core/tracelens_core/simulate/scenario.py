@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tracelens_core.attribute.run import Run
 from tracelens_core.schema.findings import Change
-from tracelens_core.simulate.edges import HOST, Dependencies, Edges, Indices
+from tracelens_core.simulate.edges import HOST, AllEdges, Dependencies, Indices
 from tracelens_core.simulate.junctions import Floats
 from tracelens_core.toolkit.intervals import Cover, Times, union
 from tracelens_core.toolkit.searching import batches, positions
@@ -23,7 +23,7 @@ def _nothing() -> Times:
 class HostWork:
     """The host's work on some edges, within a window. Nothing outside the window changes."""
 
-    def __init__(self, edges: Edges, window: Run, among: slice = slice(0, None)) -> None:
+    def __init__(self, edges: AllEdges, window: Run, among: slice = slice(0, None)) -> None:
         self._all, self.window = edges, window
         is_own = (edges.row == HOST) & (edges.work_to > edges.work_from)
         self.edges = np.flatnonzero(is_own[among]).astype(np.int32) + among.start
@@ -117,21 +117,20 @@ class Scenario:
     def room(self, dependencies: Dependencies, host_work: HostWork) -> Floats:
         """Each edge's slack and the time removed from it. That can be negative, and is infinite if it is lifted."""
         edges, recorded, window = dependencies.edges, dependencies.durations, host_work.window
+        changes_host = self.host_factor != 1 or self.gone_from_host.starts.size
+        from_host = self.host_ns_removed(host_work) if changes_host else np.zeros(0)
         room = dependencies.slack.astype(float)
+        for batch in batches(len(from_host)):
+            room[host_work.edges[batch].astype(np.intp)] += from_host[batch]
         new_ns = self.new_durations(recorded)
         if len(changed := np.flatnonzero(new_ns != recorded)):
             share_removed = np.zeros(len(recorded))
             share_removed[changed] = 1 - new_ns[changed] / recorded[changed].clip(1)
             own = np.append(changed, dependencies.parts_of_events)
             room[own] += window.within(edges.work_from[own], edges.work_to[own]) * share_removed[edges.row[own]]
-        if self.host_factor != 1 or self.gone_from_host.starts.size:
-            removed = self.host_ns_removed(host_work)
-            for batch in batches(len(removed)):
-                room[host_work.edges[batch].astype(np.intp)] += removed[batch]
         if self.lifted_waits.size:
-            waits = np.flatnonzero(edges.wait >= 0)
-            is_lifted = np.isin(edges.wait[waits], self.lifted_waits) & (edges.work_to[waits] > window.begin_ns)
-            room[waits[is_lifted]] = np.inf
+            is_lifted = np.isin(edges.waiting_calls, self.lifted_waits) & (edges.work_to[edges.waits] > window.begin_ns)
+            room[edges.waits[is_lifted]] = np.inf
         return room
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from tracelens_core.attribute.analysis import Analysis
 from tracelens_core.schema.findings import Change
-from tracelens_core.simulate.building import find_dependencies, find_points
+from tracelens_core.simulate.building import build
 from tracelens_core.simulate.path import critical_path
 from tracelens_core.simulate.replay import Replay
 from tracelens_core.simulate.scenario import Scenario
@@ -16,20 +16,19 @@ class Simulation:
     """Get it with `analysis.once(Simulation)`, so that it is built once."""
 
     def __init__(self, analysis: Analysis) -> None:
-        points = find_points(analysis)
-        self.dependencies, binding = find_dependencies(analysis, points)
-
-        self.path = critical_path(self.dependencies, points, binding)
+        built = build(analysis)
+        self.dependencies = built.dependencies
+        self.path = critical_path(built, analysis.on_device.work)
         """The critical path, a row per piece in time order: `start_ns end_ns ns part row lane`. `ns` sums to the run.
 
         `row` is a GPU piece's row of `Analysis.work`, and `lane` a host piece's thread. Both are -1 elsewhere.
         """
         edges, chain = self.dependencies.edges, self.dependencies.chain
-        stretches = {"start_ns": edges.work_from[chain], "end_ns": edges.work_to[chain], "lane": points.host.lanes[1:]}
+        stretches = {"start_ns": edges.work_from[chain], "end_ns": edges.work_to[chain], "lane": built.host_lanes[1:]}
         self.host_work = pd.DataFrame(stretches, copy=False)
         """A row for each stretch from one launch or wait to the next, on the path or not: `start_ns end_ns lane`."""
 
-        self.blocking_calls = points.host.blocking
+        self.blocking_calls = built.blocking_calls
         """A row per call in which the host can wait for the GPU: `id name lane start_ns end_ns reason`.
 
         The reason is `synchronize`, `copy`, `free`, or `queue` for a launch that found the queue full.

@@ -12,6 +12,9 @@ from tracelens_core.toolkit.searching import batches
 
 Times = NDArray[np.int64]
 
+_MOST_CORNERS_PER_QUERY = 4
+"""Interpolating is quicker than searching, unless few intervals are asked about among many."""
+
 
 def union(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:
     """The disjoint intervals, in order, that cover the same time."""
@@ -34,30 +37,37 @@ class Cover:
     """The time that some intervals cover."""
 
     def __init__(self, starts: ArrayLike, ends: ArrayLike) -> None:
-        first, last = union(starts, ends)
-        # The time covered so far rises with slope 1 or 0. Counted from the origin, floats hold that for 100 days.
-        self._origin = first[0] if first.size else 0
-        self._corners, self._so_far = np.zeros((2, 2 * len(first)))
-        np.subtract(first, self._origin, out=self._corners[0::2])
-        np.subtract(last, self._origin, out=self._corners[1::2])
-        self._so_far[1::2] = through = (last - first).cumsum()
-        self._so_far[2::2] = through[:-1]
+        self._starts, self._ends = union(starts, ends)
+        self._through = np.zeros(len(self._starts) + 1, np.int64)
+        """The time that the first so many cover."""
+        np.cumsum(np.subtract(self._ends, self._starts, out=self._through[1:]), out=self._through[1:])
 
     def within(self, starts: ArrayLike, ends: ArrayLike) -> Times:
         """How much of it lies in each of some other intervals."""
         first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
         covered = np.zeros(len(first), np.int64)
-        for batch in batches(len(first) if self._corners.size else 0):
-            covered[batch] = self._before(last[batch]) - self._before(first[batch])
+        for batch in batches(len(first) if self._starts.size else 0):
+            covered[batch] = self._within_batch(first[batch], last[batch])
         return covered
 
-    def _before(self, moments: Times) -> NDArray[np.float64]:
-        return np.asarray(np.interp(moments - self._origin, self._corners, self._so_far))
+    def _within_batch(self, starts: Times, ends: Times) -> np.ndarray:
+        near = slice(np.searchsorted(self._ends, starts.min()), np.searchsorted(self._starts, ends.max()))
+        if not 0 < near.stop - near.start <= _MOST_CORNERS_PER_QUERY * len(starts):
+            return self._before(ends) - self._before(starts)
+        # The time covered so far rises with slope 1 or 0. Counted from `origin`, floats hold that for 100 days.
+        origin, (corners, so_far) = self._starts[near.start], np.empty((2, 2 * (near.stop - near.start)))
+        corners[0::2], corners[1::2] = self._starts[near] - origin, self._ends[near] - origin
+        so_far[0::2], so_far[1::2] = self._through[near], self._through[1:][near]
+        return np.interp(ends - origin, corners, so_far) - np.interp(starts - origin, corners, so_far)
+
+    def _before(self, moments: Times) -> Times:
+        own = np.minimum(np.searchsorted(self._ends, moments), len(self._ends) - 1)  # the first that has not ended
+        return self._through[own] + (np.minimum(moments, self._ends[own]) - self._starts[own]).clip(0)
 
 
 def overlap(starts: ArrayLike, ends: ArrayLike, other_starts: ArrayLike, other_ends: ArrayLike) -> Times:
     """For each interval, how much of it the union of the others covers."""
-    return Cover(other_starts, other_ends).within(starts, ends)
+    return Cover(other_starts, other_ends).within(starts, ends) if np.size(starts) else np.zeros(0, np.int64)
 
 
 def first_cover(starts: ArrayLike, ends: ArrayLike) -> tuple[Times, Times]:

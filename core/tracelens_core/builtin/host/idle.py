@@ -10,7 +10,7 @@ from tracelens_core.builtin.host import launches
 from tracelens_core.builtin.host.stretches import LONG_STRETCH_NS
 from tracelens_core.toolkit.collectives import RECORDING_OP
 from tracelens_core.toolkit.gaps import find_gaps
-from tracelens_core.toolkit.grouping import group_numbers
+from tracelens_core.toolkit.grouping import group_numbers, per_name
 from tracelens_core.toolkit.places import names_of, places, step_ranges, users_frames, users_ranges
 from tracelens_core.toolkit.totals import totals
 
@@ -36,19 +36,22 @@ _MOST_GAPS_SAMPLED = 5000
 
 @hookimpl
 def add_tables(analysis: Analysis) -> Iterator[Table]:
-    gaps = _placed(analysis, find_gaps(analysis))
-    frame = totals(gaps, ["cause", "op", "where"], "ns").sort_values("sum", ascending=False, kind="stable")
-    frame = frame.astype({"cause": object, "op": object, "where": object}).where(frame != "")
-    yield Table("idle", LAYOUT, frame.assign(idle_us=frame["sum"] / 1000, max_us=frame["max"] / 1000))
+    yield Table("idle", LAYOUT, _idle_time(analysis))
     yield launches.table(analysis.on_device)
+
+
+def _idle_time(analysis: Analysis) -> pd.DataFrame:
+    frame = totals(_placed(analysis, find_gaps(analysis)), ["cause", "op", "where"], "ns")
+    frame = frame.sort_values("sum", ascending=False, kind="stable")
+    frame = frame.astype({"cause": object, "op": object, "where": object}).where(frame != "")
+    return frame.assign(idle_us=frame["sum"] / 1000, max_us=frame["max"] / 1000)
 
 
 def _placed(analysis: Analysis, gaps: pd.DataFrame) -> pd.DataFrame:
     """With the `op` and the place that the thread of each gap's call was in."""
     tree, call = analysis.tree, gaps["call"].to_numpy()
-    notes = np.setdiff1d(tree.recorded_ids(kind=Kind.ANNOTATION), analysis.once(step_ranges), assume_unique=True)
-    ranges = np.sort(np.append(tree.recorded_ids(lambda name: name != RECORDING_OP), notes), kind="stable")
-    is_wait = gaps["cause"].isin(["host_sync", "unknown"]).to_numpy() & (call >= 0)
+    ranges = _ops_and_ranges(analysis)
+    is_wait = per_name(gaps["cause"], lambda cause: cause in ("host_sync", "unknown")) & (call >= 0)
     moment = _typical_moments(analysis, gaps, ranges)
     moment[is_wait] = tree.column(call[is_wait], "start_ns")
 
@@ -58,12 +61,21 @@ def _placed(analysis: Analysis, gaps: pd.DataFrame) -> pd.DataFrame:
     is_between_ops = (op < 0) & (gaps["end"] - gaps["begin"] <= LONG_STRETCH_NS).to_numpy()
     op[is_between_ops] = tree.nearest(call[is_between_ops], ranges)
 
-    modules = pd.Series(names_of(analysis, tree.running(call, moment, tree.ids(kind=Kind.MODULE, ordered=False))))
-    frames, own_ranges = (tree.running(call, moment, analysis.once(find)) for find in (users_frames, users_ranges))
     names = names_of(analysis, op)
+    modules = pd.Series(names_of(analysis, tree.running(call, moment, tree.recorded_ids(kind=Kind.MODULE))))
+    frames, own_ranges = (tree.running(call, moment, analysis.once(find)) for find in (users_frames, users_ranges))
     return gaps.assign(
         op=pd.Categorical([*names.categories, ""])[names.codes], where=places(analysis, modules, frames, own_ranges)
     )
+
+
+def _ops_and_ranges(analysis: Analysis) -> np.ndarray:
+    """The sorted ids of those whose names say where the host is."""
+    tree = analysis.tree
+    counts = np.zeros(tree.recorded_events, bool)
+    counts[tree.recorded_ids(kind=Kind.OP)] = counts[tree.recorded_ids(kind=Kind.ANNOTATION)] = True
+    counts[tree.recorded_ids(RECORDING_OP)] = counts[analysis.once(step_ranges)] = False
+    return np.flatnonzero(counts)
 
 
 def _typical_moments(analysis: Analysis, gaps: pd.DataFrame, ranges: np.ndarray) -> np.ndarray:

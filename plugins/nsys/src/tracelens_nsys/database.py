@@ -1,9 +1,11 @@
 """An export's tables, as columns. Nothing in the file is trusted, and nothing in it is changed."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,14 +20,17 @@ _LEAST_ROWID = -(2**63)
 _NUMBERS = msgspec.json.Decoder(list[int])
 _TEXTS = msgspec.json.Decoder(list[str])
 
+FetchAhead = Callable[[str, int], Future[Any]]
+"""Begins on a query's one row, given its one parameter. SQLite works on it while Python decodes the batch before."""
+
 
 class NotAnExport(Exception):
     """The database is sound, and some other program's."""
 
 
 class Export:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, fetch_ahead: FetchAhead) -> None:
+        self._connection, self._fetch_ahead = connection, fetch_ahead
         self._strings: dict[int, str] = {}
         # Reading a view or a virtual table would run whatever code the file holds.
         stored = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE %'")
@@ -55,14 +60,14 @@ class Export:
             f"SELECT max(place), count(*), {', '.join(arrays)} FROM "
             f"(SELECT rowid AS place, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS})"
         )
-        done = _LEAST_ROWID
+        done, fetching = _LEAST_ROWID, self._fetch_ahead(query, _LEAST_ROWID)
         while True:
-            last, count, *joined = self._connection.execute(query, [done]).fetchone()
+            last, count, *joined = fetching.result()
             if not count:
                 return
             if not isinstance(last, int) or last <= done:
                 raise TraceError(f"its table {table} is damaged; export it again")
-            done = last
+            done, fetching = last, self._fetch_ahead(query, last)
             columns = {
                 name: _decoded(table, name, array, name == text)
                 for name, array in zip([*numbers, *texts], joined, strict=True)
@@ -112,14 +117,20 @@ def _decoded(table: str, column: str, array: str, is_text: bool) -> pd.Series:
 
 @contextmanager
 def open_export(path: Path) -> Iterator[Export]:
-    # `immutable` keeps SQLite from locking the file, and from making its journal beside it.
-    address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as connection:
-            connection.text_factory = lambda raw: raw.decode(errors="replace")
-            connection.execute("PRAGMA trusted_schema = OFF")
-            connection.execute("PRAGMA cell_size_check = ON")
-            yield Export(connection)
+        with _connected(path) as own, _connected(path) as helpers, ThreadPoolExecutor(1) as helper:
+            yield Export(own, lambda query, value: helper.submit(lambda: helpers.execute(query, [value]).fetchone()))
     except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's own message may quote bytes that are no text
         message = "it is an SQLite database that is damaged or cut off; copy it or export it from Nsight Systems again"
         raise TraceError(message) from error
+
+
+@contextmanager
+def _connected(path: Path) -> Iterator[sqlite3.Connection]:
+    # `immutable` keeps SQLite from locking the file, and from making its journal beside it.
+    address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+    with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        connection.execute("PRAGMA trusted_schema = OFF")
+        connection.execute("PRAGMA cell_size_check = ON")
+        yield connection

@@ -46,7 +46,7 @@ def add_ranges(export: Export, builder: StoreBuilder, latest_ns: int) -> Ranges:
     batches.clear()
     sequence, forward_thread = number_backward_nodes(ranges, list(names))
     builder.add_intervals(
-        kind=np.where(ranges["is_op"], Kind.OP, Kind.ANNOTATION),
+        kind=np.where(ranges["is_op"], np.int8(Kind.OP), np.int8(Kind.ANNOTATION)),
         name=Coded(ranges["name"], [range_text.usual_name(name) for name in names]),
         lane=_lanes(ranges),
         sequence=sequence,
