@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from tracelens_core.attribute.analysis import Analysis
@@ -23,9 +24,9 @@ from tracelens_core.simulate.plan import Candidate, make_plan
 from tracelens_core.simulate.replay import Replay
 from tracelens_core.simulate.simulation import Simulation
 from tracelens_core.store.store import Store
+from tracelens_core.threads import beside
 from tracelens_core.toolkit.companions import files_of_rank
 from tracelens_core.toolkit.work import launched_work
-from tracelens_core.workers import beside
 
 
 @dataclass(frozen=True)
@@ -80,13 +81,14 @@ class Pipeline:
 
     def advise(self, analysis: Analysis) -> Analysis:
         """The same analysis, with the findings and their plan."""
-        simulation = analysis.once(Simulation)
+        analysis._begin(Simulation)
         found = self.registry.collect("add_findings", analysis=analysis)
+        simulation = analysis.once(Simulation)
         findings = [with_change(finding, simulation.dependencies) for finding in found]
         candidates = [Candidate(finding, {0: finding.change} if finding.change else {}) for finding in findings]
         # Most tables need no plan, so they are made meanwhile. A replay of its own frees its memory when it is done.
-        await_plan = beside(make_plan, Replay({0: simulation.dependencies}), candidates)
-        return replace(analysis, findings=findings, _await_plan=await_plan)
+        planning = partial(make_plan, Replay({0: simulation.dependencies}), candidates)
+        return replace(analysis, findings=findings, _await_plan=beside(planning, analysis.tree.recorded_events))
 
     def report(self, analysis: Analysis) -> Report:
         report = Report(subject_of(analysis), self.registry.added_names)

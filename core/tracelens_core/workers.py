@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -33,14 +33,6 @@ class WorkerDied(MemoryError):
 class Start(Protocol):
     def __call__(self, function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         """Begins `function(*arguments)`, and returns a function that waits for its result."""
-
-
-def beside(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
-    """Begins work on a second thread, and returns a function that waits for it. numpy lets the two run at once."""
-    helper = ThreadPoolExecutor(1)
-    future = helper.submit(function, *arguments)
-    helper.shutdown(wait=False)
-    return future.result
 
 
 def usable_cores() -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from tracelens_core.schema.events import Pass, Step
 from tracelens_core.schema.findings import Finding, Planned
 from tracelens_core.schema.gpus import GpuSpec
 from tracelens_core.schema.ops import Op
+from tracelens_core.threads import beside
 from tracelens_core.toolkit.grouping import first_rows, group_numbers, sum_by
 
 T = TypeVar("T")
@@ -69,13 +70,18 @@ class Analysis:
     """From all plugins, unranked. Empty while `add_findings` runs."""
     _await_plan: Callable[[], Sequence[Planned]] = field(default=tuple, repr=False)
     _computed: dict[Callable[..., Any], Any] = field(default_factory=dict, repr=False)
+    _begun: dict[Callable[..., Any], Callable[[], Any]] = field(default_factory=dict, repr=False)
 
     def once(self, compute: Callable[["Analysis"], T]) -> T:
         """`compute(self)`, remembered, for work that a plugin's tables and findings share."""
         if compute not in self._computed:
-            self._computed[compute] = compute(self)
+            self._computed[compute] = self._begun.pop(compute, partial(compute, self))()
         result: T = self._computed[compute]
         return result
+
+    def _begin(self, compute: Callable[["Analysis"], object]) -> None:
+        """On a second thread, for `once` to wait for. It is not for plugins, whose code may expect one thread."""
+        self._begun[compute] = beside(partial(compute, self), self.tree.recorded_events)
 
     @property
     def plan(self) -> Sequence[Planned]:
@@ -112,7 +118,7 @@ class Analysis:
 
 
 def _without_work(analysis: Analysis) -> Analysis:
-    return replace(analysis, work=analysis.work.iloc[:0], groups=[], on_host=False, _computed={})
+    return replace(analysis, work=analysis.work.iloc[:0], groups=[], on_host=False, _computed={}, _begun={})
 
 
 def _call_rows(analysis: Analysis) -> np.ndarray:

@@ -111,8 +111,8 @@ def _categories(
     names = pd.Index(sorted({*of_owners, *of_kernels.categories, "memcpy", "communication"}))
     codes = names.get_indexer(pd.Index(of_owners, dtype=object))[signature]
     codes[by_kernel] = names.get_indexer(of_kernels.categories)[of_kernels.codes[by_kernel]]
-    codes[activities.is_transfer] = names.get_loc("memcpy")
-    codes[activities.is_communication] = names.get_loc("communication")
+    codes[activities.is_transfer] = names.tolist().index("memcpy")
+    codes[activities.is_communication] = names.tolist().index("communication")
     is_used = np.bincount(codes, minlength=len(names)) > 0
     return pd.Categorical.from_codes((is_used.cumsum() - 1)[codes], names[is_used])
 

@@ -53,7 +53,7 @@ def _is_recomputed(graph: Graph, tree: Tree, launch: Ids, node: Ids, is_node: np
     # A compiled forward has this op only while it records a graph, which inside a node is a checkpoint's doing.
     is_replay[tree.ids(COMPILED_FORWARD, ordered=False)] = True
 
-    in_replayed_op = nearest_marked(graph.recorded_parent, is_replay, launch) > node
+    in_replayed_op = is_replay.any() and nearest_marked(graph.recorded_parent, is_replay, launch) > node
     in_modules_forward = tree.enclosing(launch, graph.of_kind(Kind.MODULE)) > node
     return np.asarray(graph.named(node, _CHECKPOINT) | in_modules_forward | in_replayed_op)
 
@@ -84,7 +84,7 @@ def _replayed_forward(graph: Graph, is_node: np.ndarray) -> np.ndarray:
     candidates = np.unique(node[graph.named(ops, _ATEN)])
     marked = np.zeros(graph.recorded, bool)
     if candidates.size:
-        children = np.flatnonzero(is_op & np.isin(parents, candidates))
+        children = np.flatnonzero(is_op & np.isin(parents, candidates, kind="table"))
         last_child = pd.Series(children).groupby(parents[children]).max()
         marked[ops[np.isin(node, last_child.index[~records_graph[last_child]])]] = True
     return marked

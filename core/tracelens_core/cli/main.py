@@ -1,6 +1,5 @@
 """The entry point: it gathers the commands, and turns failures into one line and an exit status."""
 
-import ctypes
 import gc
 import io
 import os
@@ -13,17 +12,15 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from tracelens_core.cli import analyze, diff, plugins, tree, whatif
+from tracelens_core.cli.tuning import tune_process
 from tracelens_core.errors import TracelensError
 
-_M_ARENA_MAX = -8
 _OWN_COMMANDS = ("analyze", "whatif", "diff", "tree", "plugins", "--version")
 _PLUGIN_OF_COMMAND = {"vllm": "vllm", "bench-transpose": "transpose_bench"}
 
 
 def run() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix is multiplied here, and idle threads spin
-    gc.set_threshold(50_000)  # imports and decoding make many objects, and hardly any cycles
-    _share_one_heap()
+    tune_process()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -31,12 +28,6 @@ def run() -> None:
     status = main(sys.argv[1:])
     gc.freeze()  # spares the interpreter a last collection
     sys.exit(status)
-
-
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, in which it cannot use what the others have freed."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_ARENA_MAX, 1)
 
 
 class _Terminated(BaseException):

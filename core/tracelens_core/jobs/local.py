@@ -18,9 +18,9 @@ _WORTH_WORKERS_BYTES = 80 << 20
 
 def default_jobs(paths: Sequence[Path]) -> int:
     """A worker needs at most about as much memory as its trace has text."""
-    sizes = [path.stat().st_size * (1 if path.suffix == ".json" else _TYPICAL_INFLATION) for path in paths]
     import psutil  # slow to import, and only a job needs it
 
+    sizes = [path.stat().st_size * (1 if path.suffix == ".json" else _TYPICAL_INFLATION) for path in paths]
     room = psutil.virtual_memory().available // (_WORKER_BASE_BYTES + max(sizes, default=0))
     return 1 if sum(sizes) < _WORTH_WORKERS_BYTES else max(1, min(usable_cores(), room))
 

@@ -18,7 +18,7 @@ from tracelens_core.link.soundness import set_aside_impossible
 from tracelens_core.schema.events import Pass, PseudoOp
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Store
-from tracelens_core.workers import beside
+from tracelens_core.threads import beside
 
 
 class Graph:
@@ -33,13 +33,14 @@ class Graph:
         if not self.recorded:
             raise TraceError(f"{recorded.recording.path}: none of its events has a usable time")
         self._of_kind: dict[Kind, NamedEvents] = {}
-        await_parents = beside(host_parents, self.columns, self.of_kind(Kind.OP), self.of_kind(Kind.ANNOTATION))
+        ops, annotations = self.of_kind(Kind.OP), self.of_kind(Kind.ANNOTATION)
+        await_parents = beside(lambda: host_parents(self.columns, ops, annotations), self.recorded)
         self.gpu, waits = np.flatnonzero(self.columns.kind >= int(Kind.KERNEL)), self.of_kind(Kind.SYNC)
         calls = Calls(self.store, self.of_kind(Kind.RUNTIME))
         launches, wait_calls = np.split(calls.behind(np.append(self.gpu, waits)), [len(self.gpu)])
         self.bare_launches = calls.bare(launches)
         """Their GPU events were lost, or set aside."""
-        self.backward_links = link_backward(self.store, self.of_kind(Kind.OP))
+        self.backward_links = link_backward(self.store, ops)
         self.recorded_parent = await_parents()
         """Injection leaves this one alone, so for a GPU event it is always the launch."""
         self.recorded_parent[self.gpu] = launches

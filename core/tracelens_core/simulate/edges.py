@@ -86,7 +86,8 @@ class AllEdges:
         wait = joined("wait")
         waits = np.flatnonzero(wait != NO_CALL)
         wait = wait[waits]
-        return cls(*map(joined, ("source", "target", "work_from", "work_to", "row")), waits, wait)
+        kept = {name: joined(name) for name in ("source", "target", "work_from", "work_to", "row")}
+        return cls(**kept, waits=waits, waiting_calls=wait)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ _UNGROUPED = re.compile(r"step|(?:\w+_)?rank|device|sequence|\w+_ns")
 def rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """Python values, with None for whatever is missing or not finite."""
     columns = [_values(frame[column]) for column in frame.columns]
-    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+    names = frame.columns.tolist()
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _values(column: pd.Series) -> list[Any]:

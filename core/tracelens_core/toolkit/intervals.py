@@ -58,11 +58,11 @@ class Cover:
         origin, (corners, so_far) = self._starts[near.start], np.empty((2, 2 * (near.stop - near.start)))
         corners[0::2], corners[1::2] = self._starts[near] - origin, self._ends[near] - origin
         so_far[0::2], so_far[1::2] = self._through[near], self._through[1:][near]
-        return np.interp(ends - origin, corners, so_far) - np.interp(starts - origin, corners, so_far)
+        return np.asarray(np.interp(ends - origin, corners, so_far) - np.interp(starts - origin, corners, so_far))
 
     def _before(self, moments: Times) -> Times:
         own = np.minimum(np.searchsorted(self._ends, moments), len(self._ends) - 1)  # the first that has not ended
-        return self._through[own] + (np.minimum(moments, self._ends[own]) - self._starts[own]).clip(0)
+        return np.asarray(self._through[own] + (np.minimum(moments, self._ends[own]) - self._starts[own]).clip(0))
 
 
 def overlap(starts: ArrayLike, ends: ArrayLike, other_starts: ArrayLike, other_ends: ArrayLike) -> Times:

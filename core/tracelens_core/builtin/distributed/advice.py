@@ -40,7 +40,7 @@ _IN_INFERENCE = (
 )
 
 
-@hookimpl
+@hookimpl(tryfirst=True)  # it needs no simulation, which is being built meanwhile
 def add_findings(analysis: Analysis) -> Iterator[Finding]:
     if analysis.on_host or (calls := analysis.once(rank_calls)).empty:
         return

@@ -100,7 +100,7 @@ def nanoseconds(microseconds: NDArray[np.float64]) -> NDArray[np.int64]:
     usual = np.where(is_odd, 0, microseconds)
     # Scaling the whole part as a float would be a nanosecond off for a quarter of real timestamps.
     whole = np.floor(usual)
-    times = whole.astype(np.int64) * 1000 + np.rint((usual - whole) * 1000).astype(np.int64)
+    times: NDArray[np.int64] = whole.astype(np.int64) * 1000 + np.rint((usual - whole) * 1000).astype(np.int64)
     times[is_odd] = list(map(_exact, microseconds[is_odd].tolist()))
     return times
 

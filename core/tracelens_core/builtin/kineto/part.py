@@ -54,7 +54,7 @@ def make_part(chunk: bytes) -> Part:
 def _part_of(fields: Fields) -> Part:
     part, site = Part(process_names=fields.process_names), fields.sites
     sites = [interpret(*written) for _, *written in fields.written]
-    columns = {
+    columns: Columns = {
         "kind": np.array([each.kind for each in sites], np.int8)[site],
         "name": part.names.numbers([each.name for each in sites])[site],
         "lane": part.lanes.numbers([each.lane for each in sites])[site],

@@ -78,7 +78,7 @@ def _threads(analysis: Analysis, windows: Sequence[Window], work: list[np.ndarra
     tree, path = analysis.tree, analysis.once(Simulation).path
     on_host = path["lane"].to_numpy() >= 0
     path_ns = np.bincount(path["lane"].to_numpy()[on_host], path["ns"].to_numpy()[on_host], minlength=len(tree.lanes))
-    events = sum(np.bincount(tree.column(ids, "lane"), minlength=len(tree.lanes)) for ids in work)
+    events = np.sum([np.bincount(tree.column(ids, "lane"), minlength=len(tree.lanes)) for ids in work], axis=0)
     waiting = set()
     for finding in (window.finding for window in windows):
         if finding and finding.change and np.size(finding.change.waits):
