@@ -55,4 +55,4 @@ def positions(ids: ArrayLike, wanted: ArrayLike) -> Places:
     before = own.min() - 1
     table = np.zeros(own.max() - before + 2, np.int32)
     table[own - before] = np.arange(1, len(own) + 1, dtype=np.int32)
-    return table.take(asked - before, mode="clip").astype(np.intp) - 1
+    return np.asarray(table.take(asked - before, mode="clip"), np.intp) - 1
