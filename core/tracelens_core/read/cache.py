@@ -15,6 +15,7 @@ import xxhash
 
 from tracelens_core.store.saving import VERSION, open_store, save_store
 from tracelens_core.store.store import Store
+from tracelens_core.threads import beside
 
 LARGEST_CACHE_BYTES = 4 << 30
 FEWEST_EVENTS = 200_000
@@ -41,9 +42,8 @@ def cached(path: Path, reader: str, read: Callable[[], Store]) -> Store:
     store = read()
     after = path.stat()
     is_unchanged = (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns)
-    if is_unchanged and len(store.intervals) + len(store.instants) >= FEWEST_EVENTS:
-        with suppress(OSError, ValueError):
-            _keep(store, entry)
+    if is_unchanged and (events := len(store.intervals) + len(store.instants)) >= FEWEST_EVENTS:
+        beside(lambda: _keep(store, entry), events)  # the interpreter waits for it before it ends
     return store
 
 
@@ -65,7 +65,13 @@ def _open(entry: Path) -> Store:
 
 
 def _keep(store: Store, entry: Path) -> None:
-    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError, ValueError):
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _write(store, entry)
+        _trim(entry.parent)
+
+
+def _write(store: Store, entry: Path) -> None:
     with TemporaryDirectory(prefix=_STAGING, dir=entry.parent) as staging:
         staged = Path(staging, entry.name)
         staged.touch(mode=0o600)
@@ -73,7 +79,6 @@ def _keep(store: Store, entry: Path) -> None:
             save_store(store, file)
         if staged.stat().st_size <= LARGEST_CACHE_BYTES:
             staged.replace(entry)
-    _trim(entry.parent)
 
 
 def _trim(folder: Path) -> None:

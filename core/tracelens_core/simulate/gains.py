@@ -4,21 +4,17 @@ A point comes as much sooner as its tightest cause allows: that cause's own gain
 them. So its gain is its shortest distance from the origin, and no loop over the points is needed.
 """
 
-from functools import cached_property
-
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
 
 from tracelens_core.simulate.junctions import Floats, Junctions, Numbers
+from tracelens_core.simulate.shortest_ways import ShortestWays
 
 
 class GainSolver:
     def __init__(self, source: Numbers, target: Numbers, origins: Numbers, asked: Numbers, points: int) -> None:
         self._asked = asked
         self._junctions = junctions = Junctions(source, target, np.append(origins, asked), points)
-        self._ways = _ShortestWays(junctions.source, junctions.target, junctions.before(origins), junctions.count)
+        self._ways = ShortestWays(junctions.source, junctions.target, junctions.before(origins), junctions.count)
 
     def gains(self, room: Floats) -> Floats:
         """Of the points that are asked for. Negative room, as on an edge that got longer, gives negative gains."""
@@ -30,35 +26,3 @@ class GainSolver:
         gains = of_junctions[junctions.before(self._asked)] + junctions.room_up_to(self._asked, sums)
         gains[np.isinf(gains)] = 0  # every way to the point was lifted
         return gains
-
-
-class _ShortestWays:
-    def __init__(self, source: Numbers, target: Numbers, origins: NDArray[np.intp], points: int) -> None:
-        self._source, self._target, self._origins, self._points = source, target, origins, points
-        self._row_starts = np.searchsorted(source, np.arange(points + 1)).astype(np.int32)
-
-    def lengths(self, room: Floats) -> Floats:
-        if room.min(initial=0) >= 0:
-            return self._distances(room)
-        lateness = self._lateness_bound(room)
-        return self._distances((room + lateness[self._target] - lateness[self._source]).clip(0)) - lateness
-
-    def _distances(self, room: Floats) -> Floats:
-        return np.asarray(dijkstra(self._matrix(room), indices=self._origins, min_only=True))
-
-    def _lateness_bound(self, room: Floats) -> Floats:
-        """For each point, all the lengthening up to it in causal order. Against that, no edge has negative room."""
-        lengthening = np.zeros(self._points)
-        np.maximum.at(lengthening, self._causal_rank[self._target], -room)
-        bound = lengthening.cumsum()[self._causal_rank]
-        bound[self._origins] = 0
-        return bound
-
-    @cached_property
-    def _causal_rank(self) -> Numbers:
-        """A number that never falls along an edge. The search for strong components labels effects before causes."""
-        count, labels = connected_components(self._matrix(np.ones(len(self._target))), connection="strong")
-        return np.asarray(count - 1 - labels, np.int32)
-
-    def _matrix(self, weights: Floats) -> csr_array:
-        return csr_array((weights, self._target, self._row_starts), shape=(self._points, self._points))

@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order
 
 from tracelens_core.simulate.building import Built
 from tracelens_core.simulate.edges import HOST, ORIGIN, Dependencies
@@ -70,11 +68,19 @@ def _part_of_work(work: pd.DataFrame) -> NDArray[np.int8]:
 def _binding_edges(dependencies: Dependencies, binding: Numbers) -> Numbers:
     """From the origin to the end of the run."""
     cause = dependencies.edges.source[binding]
-    cause[ORIGIN], count = ORIGIN, len(cause)
-    # Each point leads to one cause, so a search from the end walks the path, and stops at a cycle of skewed clocks.
-    leads_to = csr_array((np.ones(count), cause, np.arange(count + 1, dtype=np.int32)), shape=(count, count))
-    visited = breadth_first_order(leads_to, count - 1, return_predecessors=False)[::-1]
-    return np.asarray(binding[visited[visited != ORIGIN]])
+    # Most points follow the one before them, so the way back goes a stretch of such points at a time.
+    is_head = cause != np.arange(-1, len(cause) - 1, dtype=np.int32)
+    is_head[ORIGIN + 1] = True
+    heads = np.flatnonzero(is_head)
+    stretches, point, walked_up_to = [], len(cause) - 1, dict[int, int]()
+    while point != ORIGIN:
+        head = heads.item(heads.searchsorted(point, "right") - 1)
+        if head in walked_up_to:  # skewed clocks have made a cycle
+            stretches.append(binding[walked_up_to[head] + 1 : point + 1])
+            break
+        stretches.append(binding[head : point + 1])
+        walked_up_to[head], point = point, cause.item(head)
+    return np.concatenate(stretches[::-1])
 
 
 def _threads(dependencies: Dependencies, lanes: Numbers, host_edges: Numbers) -> Numbers:

@@ -76,7 +76,7 @@ class StoreBuilder:
         count, kinds = len(start), _column(kind, np.int8, len(start))
         if count and not min(Kind) <= kinds.min() <= kinds.max() <= max(Kind):
             raise ValueError("`kind` holds what is no Kind")
-        link = np.where(kinds >= Kind.RUNTIME, _column(correlation, np.int64, count), sequence)
+        correlations, sequences = (_narrowed(_column(each, np.int64, count)) for each in (correlation, sequence))
         self._intervals.append(
             {
                 "kind": kinds,
@@ -84,7 +84,7 @@ class StoreBuilder:
                 "lane": _interned(lane, self._lanes, _plain_lane, count),
                 "start": start,
                 "duration": _column(duration_ns, np.int64, count),
-                "link": _narrowed(_column(link, np.int64, count)),
+                "link": np.where(kinds >= int(Kind.RUNTIME), correlations, sequences),
                 "op_number": _narrowed(_column(op_number, np.int32, count)),
                 "forward_thread": _narrowed(_column(forward_thread, np.int16, count)),
                 "inputs": _interned(inputs, self._inputs, _packed_inputs, count),
@@ -180,7 +180,7 @@ def _packed_inputs(inputs: Sequence[Input | Mapping[str, Any]]) -> bytes:
 
 def _joined(batches: list[Arrays]) -> Arrays:
     """Takes the batches' columns away as it goes, so that memory never holds two whole copies."""
-    if len(batches) == 1:
+    if len(batches) <= 2:  # the first is empty
         return batches.pop()
     return {column: np.concatenate([batch.pop(column) for batch in batches]) for column in list(batches[0])}
 

@@ -1,6 +1,7 @@
 """The order of a store's intervals. In it, every event comes after all that lie around it on its thread."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ def interval_order(columns: Mapping[str, NDArray[Any]]) -> NDArray[np.intp]:
     # Within a lane, a file is nearly in time order already, so sorting by lane first makes the second sort quick.
     order = np.argsort(lanes, kind="stable")
     lanes, start = lanes[order], columns["start"][order]
-    by_time = np.lexsort((start, lanes))
-    order, start = order[by_time], start[by_time]
+    for first, stop in pairwise([0, *(np.flatnonzero(lanes[1:] != lanes[:-1]) + 1).tolist(), len(lanes)]):
+        if (start[first:stop][1:] < start[first:stop][:-1]).any():
+            by_time = np.argsort(start[first:stop], kind="stable")
+            order[first:stop], start[first:stop] = order[first:stop][by_time], start[first:stop][by_time]
 
     ties_with_next = np.append((start[1:] == start[:-1]) & (lanes[1:] == lanes[:-1]), False)
     tied = np.flatnonzero(ties_with_next | np.roll(ties_with_next, 1))

@@ -77,7 +77,10 @@ class Delivery:
         if table not in (None, "notices", *report.tables):
             raise TracelensError(f"--table {table}: the report has {', '.join(report.tables)} and notices")
         self._write(results)
-        _print(report, table, top, as_json)
+        if as_json:
+            _print_json(report, table)
+        else:
+            _print(report, table, top)
 
     def _write(self, results: Results) -> None:
         from tracelens_core.toolkit.cells import printable
@@ -94,19 +97,20 @@ class Delivery:
             print(printable(f"wrote {Path(written.given)}{stale}"), file=sys.stderr)
 
 
-def _print(report: Report, table: str | None, top: int, as_json: bool) -> None:
-    from tracelens_core.render import saved, terminal
+def _print_json(report: Report, table: str | None) -> None:
+    from tracelens_core.render.saved import to_json
 
-    if as_json:
-        if table is not None:
-            kept = [table] if table in report.tables else []
-            tables, layouts = (
-                {name: report.tables[name] for name in kept},
-                {name: report.layouts[name] for name in kept},
-            )
-            report = replace(report, tables=tables, layouts=layouts)
-        sys.stdout.buffer.write(saved.to_json(report))
-    elif table == "notices":
+    if table is not None:
+        kept = [table] if table in report.tables else []
+        tables, layouts = {name: report.tables[name] for name in kept}, {name: report.layouts[name] for name in kept}
+        report = replace(report, tables=tables, layouts=layouts)
+    sys.stdout.buffer.write(to_json(report))
+
+
+def _print(report: Report, table: str | None, top: int) -> None:
+    from tracelens_core.render import terminal
+
+    if table == "notices":
         terminal.print_notices(report, console())
     elif table:
         terminal.print_table(report, table, console(), top)

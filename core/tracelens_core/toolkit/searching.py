@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike, NDArray
 
 Places = NDArray[np.intp]
 
-_BATCH_ROWS = 1 << 15
+BATCH_ROWS = 1 << 15
 _FEWEST_TO_MERGE, _MOST_MERGED_PER_VALUE = 1000, 4
 
 
-def batches(rows: int, size: int = _BATCH_ROWS) -> Iterator[slice]:
+def batches(rows: int, factor: int = 1) -> Iterator[slice]:
     """Pieces so small that the arrays of a computation on one stay in the processor's cache."""
+    size = factor * BATCH_ROWS
     return (slice(first, first + size) for first in range(0, rows, size))
 
 

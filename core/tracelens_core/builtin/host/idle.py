@@ -52,10 +52,14 @@ def _placed(analysis: Analysis, gaps: pd.DataFrame) -> pd.DataFrame:
     tree, call = analysis.tree, gaps["call"].to_numpy()
     ranges = _ops_and_ranges(analysis)
     is_wait = per_name(gaps["cause"], lambda cause: cause in ("host_sync", "unknown")) & (call >= 0)
-    moment = _typical_moments(analysis, gaps, ranges)
+    moment = (gaps["begin"] + (gaps["end"] - gaps["begin"]) // 2).to_numpy(copy=True)
+    long, samples = _samples_of_long_gaps(gaps, among=~is_wait)
     moment[is_wait] = tree.column(call[is_wait], "start_ns")
 
-    op = tree.running(call, moment, ranges)
+    calls = call[long].repeat(_SAMPLES_OF_A_LONG_GAP)
+    op, sampled = np.split(tree.running(np.append(call, calls), np.append(moment, samples), ranges), [len(call)])
+    typical = _commonest(analysis, sampled, tree.running(calls, samples, analysis.once(users_frames)))
+    moment[long], op[long] = samples[typical], sampled[typical]
     op[is_wait & (op < 0)] = call[is_wait & (op < 0)]
     # Between two ops, the one that the host was getting to says more than nothing does.
     is_between_ops = (op < 0) & (gaps["end"] - gaps["begin"] <= LONG_STRETCH_NS).to_numpy()
@@ -78,18 +82,18 @@ def _ops_and_ranges(analysis: Analysis) -> np.ndarray:
     return np.flatnonzero(counts)
 
 
-def _typical_moments(analysis: Analysis, gaps: pd.DataFrame, ranges: np.ndarray) -> np.ndarray:
-    """The middle of each gap. Of a long one, a moment at which the host was where it was for most of the gap."""
+def _samples_of_long_gaps(gaps: pd.DataFrame, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the gaps whose middle may not be typical, and the same number of moments in each."""
     begin, length = gaps["begin"].to_numpy(), (gaps["end"] - gaps["begin"]).to_numpy()
-    moment, long = begin + length // 2, np.flatnonzero((length > _LONG_GAP_NS) & (gaps["call"] >= 0))
-    if not long.size:
-        return np.asarray(moment)
+    long = np.flatnonzero((length > _LONG_GAP_NS) & (gaps["call"] >= 0) & among)
     long = np.sort(long[np.argsort(-length[long], kind="stable")[:_MOST_GAPS_SAMPLED]])
     shares = (np.arange(_SAMPLES_OF_A_LONG_GAP) + 0.5) / _SAMPLES_OF_A_LONG_GAP
-    samples = begin[long, None] + (length[long, None] * shares).astype(np.int64)
-    calls, gap = gaps["call"].to_numpy()[long].repeat(len(shares)), long.repeat(len(shares))
-    found = (analysis.tree.running(calls, samples.ravel(), among) for among in (ranges, analysis.once(users_frames)))
-    place = group_numbers(gap, *(names_of(analysis, ids).codes for ids in found))
-    commonest = np.bincount(place)[place].reshape(samples.shape).argmax(axis=1)
-    moment[long] = samples[np.arange(len(long)), commonest]
-    return np.asarray(moment)
+    return long, (begin[long, None] + (length[long, None] * shares).astype(np.int64)).ravel()
+
+
+def _commonest(analysis: Analysis, ops: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """For each gap, the first of its samples at which the host was where it was for most of them."""
+    gap = np.arange(len(ops)) // _SAMPLES_OF_A_LONG_GAP
+    place = group_numbers(gap, names_of(analysis, ops).codes, names_of(analysis, frames).codes)
+    within_gap = np.bincount(place)[place].reshape(-1, _SAMPLES_OF_A_LONG_GAP).argmax(axis=1)
+    return np.arange(0, len(ops), _SAMPLES_OF_A_LONG_GAP) + within_gap

@@ -6,6 +6,8 @@ import numpy as np
 
 from tracelens_core.builtin.kineto.part import Columns, Part, make_part
 
+_GROWTH = 4
+
 
 def join_parts(parts: Iterable[Part]) -> Part:
     """Its intervals gain the column `place`: their order in the file, and so in the args."""
@@ -31,12 +33,16 @@ class _Growing:
     """Columns that grow in place. Small pieces that were kept to be joined would leave holes in the heap."""
 
     def __init__(self, like: Columns) -> None:
-        self._dtypes = {name: column.dtype for name, column in like.items()}
-        self._bytes = {name: bytearray() for name in like}
+        self._columns, self._rows = dict(like), 0
 
     def extend(self, columns: Columns) -> None:
-        for name, dtype in self._dtypes.items():
-            self._bytes[name] += columns[name].astype(dtype, copy=False).data
+        end = self._rows + len(columns["start"])
+        for name, column in self._columns.items():
+            if end > len(column):
+                self._columns[name] = np.empty(_GROWTH * end, column.dtype)  # room takes no memory until it is used
+                self._columns[name][: self._rows] = column[: self._rows]
+            self._columns[name][self._rows : end] = columns[name]
+        self._rows = end
 
     def finish(self) -> Columns:
-        return {name: np.frombuffer(self._bytes.pop(name), dtype) for name, dtype in self._dtypes.items()}
+        return {name: self._columns.pop(name)[: self._rows] for name in list(self._columns)}

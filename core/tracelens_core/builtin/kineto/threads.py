@@ -4,6 +4,7 @@ import numpy as np
 
 from tracelens_core import Kind
 from tracelens_core.builtin.kineto.part import Part
+from tracelens_core.toolkit.searching import batches
 
 
 def rehome_runtime_calls(whole: Part) -> None:
@@ -13,14 +14,14 @@ def rehome_runtime_calls(whole: Part) -> None:
     without ops, it names an op that was running at the time.
     """
     kind, lane, start, external = (whole.intervals[column] for column in ("kind", "lane", "start", "external"))
-    is_op, has_ops = kind == int(Kind.OP), np.zeros(len(whole.lanes), bool)
-    has_ops[lane[is_op]] = True
-    calls = np.flatnonzero(kind == int(Kind.RUNTIME))
-    strays = calls[~has_ops[lane[calls]]]
-    if not strays.size or not has_ops.any():
+    has_ops, has_calls = np.zeros((2, len(whole.lanes)), bool)
+    for batch in batches(len(kind)):
+        has_ops[lane[batch][kind[batch] == int(Kind.OP)]] = True
+        has_calls[lane[batch][kind[batch] == int(Kind.RUNTIME)]] = True
+    if not has_ops.any() or not (has_calls & ~has_ops).any():
         return
 
-    ops = np.flatnonzero(is_op)
+    ops, strays = np.flatnonzero(kind == Kind.OP), np.flatnonzero((kind == Kind.RUNTIME) & ~has_ops[lane])
     ops = ops[np.argsort(external[ops])]
     named = ops[np.searchsorted(external[ops], external[strays], side="right") - 1]
     since = start[strays] - start[named]

@@ -20,7 +20,8 @@ from tracelens_core.toolkit.searching import batches
 _MOST_THREADS = 4
 _PER_GPU_EVENT = 2
 """The host has several events for each of the GPU's, so it gets more room."""
-_BATCH_EVENTS = 1 << 17
+_BATCH_FACTOR = 4
+"""A batch must be far larger than what the windows keep of it."""
 _TRACKS = {Kind.ANNOTATION: "ranges", Kind.FRAME: "Python", Kind.OP: "ops", Kind.RUNTIME: "API calls"}
 _LABEL_KINDS = {Kind.ANNOTATION: "range", Kind.FRAME: "function", Kind.OP: "op", Kind.RUNTIME: "api"}
 
@@ -52,7 +53,7 @@ def host_slices(analysis: Analysis, windows: Sequence[Window], labels: CallLabel
         return ids[kept]
 
     # What is not among the longest of its batch is not among the longest of all.
-    shortlist = [thinned(ids[batch]) for ids in by_kind.values() for batch in batches(len(ids), _BATCH_EVENTS)]
+    shortlist = [thinned(ids[batch]) for ids in by_kind.values() for batch in batches(len(ids), _BATCH_FACTOR)]
     by_track = _by_track(analysis, tree.table(thinned(np.concatenate([np.zeros(0, np.intp), *shortlist]))), labels)
 
     slices: list[Slice] = []
