@@ -5,6 +5,7 @@ from bisect import bisect_left
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from support import small_run
 
 import tracelens_core
 from tracelens_core import TraceError
+from tracelens_core.builtin.kineto import document, fields
 from tracelens_core.builtin.kineto.document import Converter, Document
 from tracelens_core.builtin.kineto.joining import join_parts
 from tracelens_core.builtin.kineto.part import make_part
@@ -43,8 +45,9 @@ SIZES = st.tuples(st.integers(1, 600), st.integers(1, 300), st.integers(1, 4))
 def read(text, sizes):
     chunk, block, ahead = sizes
     blocks = (text[i : i + block] for i in range(0, len(text), block))
-    document = Document(blocks, Converter(lambda c: partial(make_part, c), ahead), chunk)
-    store = store_of(join_parts(document), document)
+    walked = Document(blocks, Converter(lambda c: partial(make_part, c), ahead), chunk)
+    with patch.object(fields, "_PIECE_BYTES", block // 2), patch.object(document, "_USUAL_EVENT_BYTES", chunk // 2 + 1):
+        store = store_of(join_parts(walked), walked)
     columns = store.intervals
     in_file_order = sorted(zip(columns.args.tolist(), columns.name.tolist(), columns.start.tolist(), strict=True))
     return [(store.names[name], start, store.args[place]) for place, name, start in in_file_order], list(store.notices)
@@ -57,9 +60,15 @@ def expected(events):
 @settings(max_examples=150)
 @given(st.lists(EVENTS, min_size=1, max_size=12).filter(expected), SIZES, st.sampled_from([None, 0, 2]), st.booleans())
 def test_equals_a_plain_parse(events, sizes, indent, sort_keys):
-    document = {"a": [{}, {}], "traceEvents": events, "z": [{"ph": "X"}, {}]}
-    text = json.dumps(document, indent=indent, sort_keys=sort_keys, ensure_ascii=False).encode()
+    whole = {"a": [{}, {}], "traceEvents": events, "z": [{"ph": "X"}, {}]}
+    text = json.dumps(whole, indent=indent, sort_keys=sort_keys, ensure_ascii=False).encode()
     assert read(text, sizes) == (expected(events), [])
+
+
+@given(st.lists(EVENTS, min_size=1, max_size=6).filter(expected), st.integers(300, 900))
+def test_chunks_that_end_with_their_blocks_lose_nothing(events, size):
+    many = events * 60  # well past the header's first 4,096 bytes
+    assert read(json.dumps(many).encode(), (size, size, 2)) == (expected(many), [])
 
 
 @given(st.lists(EVENTS, min_size=2, max_size=8).filter(lambda events: events[0]["ph"] == "X"), SIZES, st.data())

@@ -94,3 +94,20 @@ def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+@pytest.mark.slow
+def test_a_caller_that_helps_takes_what_the_worker_has_no_room_for(tmp_path):
+    def blocked_until_go():
+        while not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        return os.getpid()
+
+    with worker_pool(2, caller_helps=True) as start:
+        queued = [start(blocked_until_go) for _ in range(3)]
+        helped, failed = start(os.getpid), start(lambda: 1 / 0)
+        (tmp_path / "go").touch()
+        assert helped() == os.getpid()
+        assert len({wait() for wait in queued} - {os.getpid()}) == 1
+        with pytest.raises(ZeroDivisionError):
+            failed()

@@ -46,8 +46,8 @@ class ArgsArchive:
         if place < 0:
             return {}
         number = bisect_right(self._firsts, place) - 1
-        text = self._inflated(number)[place - self._firsts[number]]
         try:
+            text = self._inflated(number)[place - self._firsts[number]]
             # A reader may have skipped over this text, and so not checked it for UTF-8 or the range of its numbers.
             args = msgspec.json.decode(str(text, "utf-8", "replace"))
         except (msgspec.DecodeError, RecursionError):

@@ -96,4 +96,4 @@ def _commonest(analysis: Analysis, ops: np.ndarray, frames: np.ndarray) -> np.nd
     gap = np.arange(len(ops)) // _SAMPLES_OF_A_LONG_GAP
     place = group_numbers(gap, names_of(analysis, ops).codes, names_of(analysis, frames).codes)
     within_gap = np.bincount(place)[place].reshape(-1, _SAMPLES_OF_A_LONG_GAP).argmax(axis=1)
-    return np.arange(0, len(ops), _SAMPLES_OF_A_LONG_GAP) + within_gap
+    return np.asarray(np.arange(0, len(ops), _SAMPLES_OF_A_LONG_GAP) + within_gap)

@@ -64,17 +64,19 @@ class Document:
 
     def __iter__(self) -> Iterator[Part]:
         self._read_header()
+        ahead = self._converter.ahead
         while self._in_events:
-            yield from self._sound_chunks()
+            yield from self._sound_chunks(ahead)
+            ahead = 1  # where one fault is, more may follow, and each wastes all that was begun after it
             yield make_part(b"[%b]" % b",".join(self._careful_chunk()))
         if not self.truncated:
             self._read_trailer()
 
-    def _sound_chunks(self) -> Iterator[Part]:
+    def _sound_chunks(self, ahead: int) -> Iterator[Part]:
         """Until a chunk cannot be cut or does not decode. Its text, and all after it, is then put back."""
         begun: deque[tuple[bytes, bytes, Callable[[], Part]]] = deque()
         while True:
-            while len(begun) < self._converter.ahead and (cut := self._take_chunk()):
+            while len(begun) < ahead and (cut := self._take_chunk()):
                 chunk, separator = cut
                 begun.append((chunk, separator, self._converter.start(chunk)))
             if not begun:
@@ -84,6 +86,7 @@ class Document:
             except WILL_NOT_DECODE:
                 break
             begun.popleft()
+            ahead = min(ahead + 1, self._converter.ahead)
             yield part
         self._text[:0] = b"".join(chunk[1:-1] + separator for chunk, separator, _ in begun)
 

@@ -11,7 +11,10 @@ Fields = dict[str, Any]
 
 
 def parse_inputs(interned: bytes) -> list[Fields]:
-    lists = msgspec.json.decode(interned, type=list[msgspec.Raw])
+    try:
+        lists = msgspec.json.decode(interned, type=list[msgspec.Raw])
+    except RecursionError:
+        return []
     dims, old_dims, types, strides, values = (_list(parse_value(text)) for text in lists)
     if not (dims or old_dims):  # types alone would read as 0-dimensional tensors
         return []
