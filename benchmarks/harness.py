@@ -16,7 +16,7 @@ from xopen import xopen
 TL = [sys.executable, "-m", "tracelens_core"]
 _COUNTER = re.compile(rb'("ts"|"(?:id|correlation|External id|Sequence number)"|"ProfilerStep#)(: ?|)([1-9]\d*)')
 _ID_SPACING = 10**8
-_SAMPLE_SECONDS = 0.5
+_SAMPLE_SECONDS = 0.25
 
 
 class Measured(NamedTuple):
@@ -24,7 +24,7 @@ class Measured(NamedTuple):
     largest_mb: float
     """The peak resident memory of its largest process."""
     total_mb: float
-    """The peak of all its processes together, with shared pages counted once; sampled."""
+    """The peak of all its processes together, sampled. Pages that they share count for each."""
 
 
 def measure(*command: object) -> Measured:
@@ -34,17 +34,17 @@ def measure(*command: object) -> Measured:
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         time.sleep(0.02)
         if time.perf_counter() - sampled > _SAMPLE_SECONDS:
-            sampled, total = time.perf_counter(), max(total, _proportional_bytes(process))
+            sampled, total = time.perf_counter(), max(total, _resident_bytes(process))
     if ended[1]:
         raise SystemExit(f"failed with status {os.waitstatus_to_exitcode(ended[1])}: {command}")
     largest = ended[2].ru_maxrss * 1024
     return Measured(time.perf_counter() - began, largest / 1e6, max(total, largest) / 1e6)
 
 
-def _proportional_bytes(process: psutil.Process) -> int:
+def _resident_bytes(process: psutil.Process) -> int:
     try:
         family = process.children(recursive=True)
-        return sum(member.memory_full_info().pss for member in [process, *family]) if family else 0
+        return sum(member.memory_info().rss for member in [process, *family]) if family else 0
     except psutil.Error:
         return 0
 

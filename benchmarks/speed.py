@@ -1,6 +1,6 @@
 """Time the whole default analysis of a real trace, repeated to a size, beside `json.load` merely parsing it.
 
-python benchmarks/speed.py TRACE [--megabytes 1000] [--repeats 3] [--alone] [--hta PYTHON]
+python benchmarks/speed.py TRACE [--megabytes 1000] [--repeats 5] [--alone] [--hta PYTHON]
 """
 
 import argparse
@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path)
     parser.add_argument("--megabytes", type=float, default=1000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--alone", action="store_true", help="run only tl, as for sizes that json.load cannot hold")
     parser.add_argument("--hta", metavar="PYTHON", help="an interpreter that has HolisticTraceAnalysis; it runs once")
     options = parser.parse_args()

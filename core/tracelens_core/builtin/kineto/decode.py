@@ -147,7 +147,7 @@ _DETAIL_FIELDS = {f"detail{number}": key for number, key in enumerate(DETAILS)}
 DeviceArgs: type[_DeviceIds] = msgspec.defstruct(  # type: ignore[assignment]
     "DeviceArgs", [(name, msgspec.Raw, ABSENT) for name in _DETAIL_FIELDS], bases=(_DeviceIds,), rename=_DETAIL_FIELDS
 )
-"""It also keeps the args that are details. So without its correlation, it encodes to a text that many events share."""
+"""It also keeps, as text, the args that are details."""
 
 A = TypeVar("A", OpArgs, CallArgs, _DeviceIds)
 _DECODERS: dict[type, msgspec.json.Decoder[Any]] = {

@@ -112,7 +112,9 @@ def _fill_ops(part: Part, rows: NDArray[np.intp], raw: list[msgspec.Raw]) -> Non
     ]
     columns["inputs"][rows] = integers(inputs)
     collectives = [index for index, each in enumerate(args) if each.collective or each.group or each.group_description]
-    columns["details"][rows[collectives]] = part.details.numbers(bytes(raw[index]) for index in collectives)
+    columns["details"][rows[collectives]] = _details(
+        part, decode.decode_args([raw[i] for i in collectives], DeviceArgs)
+    )
 
 
 def _fill_calls(part: Part, rows: NDArray[np.intp], raw: list[msgspec.Raw]) -> None:
@@ -124,9 +126,7 @@ def _fill_calls(part: Part, rows: NDArray[np.intp], raw: list[msgspec.Raw]) -> N
 def _fill_device_events(part: Part, rows: NDArray[np.intp], raw: list[msgspec.Raw]) -> None:
     columns, args = part.intervals, decode.decode_args(raw, DeviceArgs)
     columns["link"][rows] = integers([each.correlation for each in args])
-    for each in args:
-        each.correlation = 0
-    columns["details"][rows] = part.details.numbers(map(_encode, args))
+    columns["details"][rows] = _details(part, args)
 
     # Scripts that merge or relabel traces rewrite `pid`, so the device comes from the args where they have it.
     pairs: Interner[tuple[int, int | None]] = Interner()
@@ -134,3 +134,10 @@ def _fill_device_events(part: Part, rows: NDArray[np.intp], raw: list[msgspec.Ra
     written = list(part.lanes)
     true = [written[lane] if device is None else written[lane]._replace(pid=identity(device)) for lane, device in pairs]
     columns["lane"][rows] = part.lanes.numbers(true)[pair]
+
+
+def _details(part: Part, args: list[Any]) -> NDArray[np.int32]:
+    """It takes the correlations out of some `DeviceArgs`, which leaves texts that repeat."""
+    for each in args:
+        each.correlation = 0
+    return part.details.numbers(map(_encode, args))
