@@ -45,7 +45,7 @@ def main() -> None:
         rounds = [one_round(commands) for _ in range(options.repeats)]
         for name in commands:
             ratios = [runs[name].seconds / runs["json.load"].seconds for runs in rounds if "json.load" in runs]
-            show(name, [runs[name] for runs in rounds], f", {median(ratios):.2f} of json.load" if ratios else "")
+            show(name, [runs[name] for runs in rounds], of_parsing(ratios))
         if options.hta:
             show("HTA", [measure(options.hta, "-c", HTA, path)], "")
 
@@ -55,6 +55,10 @@ def one_round(commands: dict[str, list[object]]) -> dict[str, Measured]:
     with TemporaryDirectory() as cache:
         os.environ["TRACELENS_CACHE"] = cache
         return {name: measure(*command) for name, command in commands.items()}
+
+
+def of_parsing(ratios: list[float]) -> str:
+    return f", {median(ratios):.3f} of json.load ({min(ratios):.3f} to {max(ratios):.3f})" if ratios else ""
 
 
 def show(name: str, runs: list[Measured], more: str) -> None:
