@@ -29,7 +29,7 @@ _PLAIN_TEXT_FACTOR = 16
 """A file that is not compressed must be this much larger to hold as much."""
 _MOST_PROCESSES = 6
 """Beyond this, the one thread that inflates cannot keep up."""
-_CHUNKS_PER_PROCESS = 6
+_CHUNKS_PER_PROCESS = 8
 """That are begun ahead. With fewer, this process would wait for a worker's oldest when it could be helping."""
 _LOADS_CODE = re.compile(r"Lazy|Loading|JIT")
 
