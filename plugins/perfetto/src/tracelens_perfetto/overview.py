@@ -47,7 +47,7 @@ def add_idle_time(rank: Group, analysis: Analysis) -> None:
 
 def _gaps(writer: Writer, parts: pd.DataFrame) -> Iterator[Slice]:
     """A gap is named for its main cause. The time of each cause is known, but not where in the gap it lies."""
-    gaps = parts.groupby(["begin", "end", "cause"])["ns"].sum().unstack(fill_value=0)
+    gaps = parts.groupby(["begin", "end", "cause"], observed=True)["ns"].sum().unstack(fill_value=0)
     of_cause = cache(lambda cause, ns: writer.arguments({f"{cause}_us": ns / 1000}))
     rows = zip(gaps.itertuples(name=None), gaps.idxmax(axis="columns"), strict=True)
     for ((begin_ns, end_ns), *times_ns), main_cause in rows:
