@@ -37,10 +37,8 @@ def flops_by_step(analysis: Analysis) -> pd.DataFrame:
 
 
 def _flops_by_step(analysis: Analysis) -> pd.DataFrame:
-    steps, calls = (
-        pd.RangeIndex(len(analysis.steps)),
-        totals(analysis.calls, ["step", "group", "device"], "duration_ns"),
-    )
+    steps = pd.RangeIndex(len(analysis.steps))
+    calls = totals(analysis.calls, ["step", "group", "device"], "duration_ns")
     groups = pd.DataFrame([_describe(group, analysis.gpu) for group in analysis.groups], columns=_Call._fields)
     each = groups.astype(float).iloc[calls["group"].to_numpy()].reset_index(drop=True)
     is_model_work = np.array([group.pass_name != "recompute" for group in analysis.groups], bool)[calls["group"]]

@@ -70,10 +70,8 @@ def find_library_transposes(analysis: Analysis) -> pd.DataFrame:
     work = analysis.work
     names, codes = work["name"].cat.categories, codes_of(work["name"])
     is_transpose = np.array([is_layout_change(name) for name in names], bool)
-    rows, kernels = (
-        np.flatnonzero(is_transpose[codes]),
-        pd.Categorical(list(map(short_kernel_name, names[is_transpose]))),
-    )
+    rows = np.flatnonzero(is_transpose[codes])
+    kernels = pd.Categorical([short_kernel_name(name) for name in names[is_transpose]])
     owners = pd.Categorical(["(no op)" if group.op.is_kernel else group.op.name for group in analysis.groups])
     return pd.DataFrame(
         {

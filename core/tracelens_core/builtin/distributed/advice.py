@@ -74,9 +74,8 @@ def _exposed(analysis: Analysis, name: str, label: str, calls: pd.DataFrame, tra
     if of_gradients:
         can_hide &= (work["pass"] == "backward") | (work["pass"] == "recompute")
     free = exposed(work, can_hide, work["activity"] == "comm")
-    free_ns = totals(pd.DataFrame({"step": work["step"][can_hide], "ns": free}), ["step"], "ns").set_index("step")[
-        "sum"
-    ]
+    by_step = totals(pd.DataFrame({"step": work["step"][can_hide], "ns": free}), ["step"], "ns")
+    free_ns = by_step.set_index("step")["sum"]
     exposed_ns = calls.groupby("step_index")["exposed_ns"].sum()
     share_hidden = (free_ns.reindex(exposed_ns.index, fill_value=0) / exposed_ns).clip(upper=1).fillna(0)
     hidden_ns = calls["exposed_ns"] * calls["step_index"].map(share_hidden)

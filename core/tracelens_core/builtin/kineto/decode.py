@@ -82,7 +82,7 @@ def floats_were_exact(times_ns: NDArray[np.int64]) -> bool:
 def floats(values: Sequence[float | None]) -> NDArray[np.float64]:
     """NaN for a missing one."""
     try:
-        return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # three times as quick as numpy's own way
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))  # quicker than numpy's own way
     except struct.error:
         return np.array(values, np.float64)
 

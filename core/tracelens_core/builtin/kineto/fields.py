@@ -65,7 +65,9 @@ class _Gatherer:
 
     def finish(self) -> Fields:
         sites, starts, durations = map(np.concatenate, zip(*self._columns, strict=True))
-        starts, durations = starts if self._exactly else decode.nanoseconds(starts), decode.nanoseconds(durations)
+        if not self._exactly:
+            starts = decode.nanoseconds(starts)
+        durations = decode.nanoseconds(durations)
         return Fields(list(self._written), sites, starts, durations, self._args, self._process_names)
 
     def _decode(self, piece: bytes) -> list[RawEvent]:
