@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from tracelens_core.attribute.analysis import Analysis
@@ -81,14 +80,16 @@ class Pipeline:
 
     def advise(self, analysis: Analysis) -> Analysis:
         """The same analysis, with the findings and their plan."""
-        analysis._begin(Simulation)
+        events, await_simulation = analysis.tree.recorded_events, analysis._begin(Simulation)
+        # A replay of the plan's own frees its memory when that is made.
+        await_replay = beside(lambda: Replay({0: await_simulation().dependencies}).prepared(), events)
         found = self.registry.collect("add_findings", analysis=analysis)
         simulation = analysis.once(Simulation)
         findings = [with_change(finding, simulation.dependencies) for finding in found]
         candidates = [Candidate(finding, {0: finding.change} if finding.change else {}) for finding in findings]
-        # Most tables need no plan, so they are made meanwhile. A replay of its own frees its memory when it is done.
-        planning = partial(make_plan, Replay({0: simulation.dependencies}), candidates)
-        return replace(analysis, findings=findings, _await_plan=beside(planning, analysis.tree.recorded_events))
+        # Most tables need no plan, so they are made meanwhile.
+        await_plan = beside(lambda: make_plan(await_replay(), candidates), events)
+        return replace(analysis, findings=findings, _await_plan=await_plan)
 
     def report(self, analysis: Analysis) -> Report:
         report = Report(subject_of(analysis), self.registry.added_names)

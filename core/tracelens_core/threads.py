@@ -1,6 +1,6 @@
 """Work on a second thread. numpy lets go of the interpreter's lock, so two threads on large arrays use two cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -19,3 +19,16 @@ def beside(work: Callable[[], T], events: int) -> Callable[[], T]:
     future = helper.submit(work)
     helper.shutdown(wait=False)
     return future.result
+
+
+def side_by_side(work: Callable[[T], None], items: Iterable[T], events: int) -> None:
+    """Does the work for each item, on whichever of this thread and a second one is free."""
+    waiting = iter(list(items))
+
+    def take_turns() -> None:
+        for item in waiting:
+            work(item)
+
+    await_helper = beside(take_turns, events)
+    take_turns()
+    await_helper()

@@ -79,9 +79,10 @@ class Analysis:
         result: T = self._computed[compute]
         return result
 
-    def _begin(self, compute: Callable[["Analysis"], object]) -> None:
+    def _begin(self, compute: Callable[["Analysis"], T]) -> Callable[[], T]:
         """On a second thread, for `once` to wait for. It is not for plugins, whose code may expect one thread."""
-        self._begun[compute] = beside(partial(compute, self), self.tree.recorded_events)
+        self._begun[compute] = await_result = beside(partial(compute, self), self.tree.recorded_events)
+        return await_result
 
     @property
     def plan(self) -> Sequence[Planned]:

@@ -15,7 +15,8 @@ _GLIBC_MALLOC = {
 
 def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix is multiplied here, and idle threads spin
-    gc.set_threshold(50_000)  # imports and decoding make many objects, and hardly any cycles
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # to find them, it reads every installed package
+    gc.set_threshold(500_000)  # imports and decoding make many objects, and hardly any cycles
     sys.setswitchinterval(0.0001)  # a thread that is back from numpy would wait 5 ms for one that runs Python
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, value in _GLIBC_MALLOC.items():

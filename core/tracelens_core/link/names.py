@@ -25,7 +25,16 @@ class NamedEvents:
         self._distinct: list[int] = np.flatnonzero(is_used).tolist()
 
     def passing(self, test: NameTest) -> NDArray[np.bool_]:
-        wanted = [code for code in self._distinct if test(self._names[code])]
+        return self._have(self._passing_codes(test))
+
+    def those(self, test: NameTest) -> Ids:
+        wanted = self._passing_codes(test)
+        return self.ids.compress(self._have(wanted)) if wanted else np.zeros(0, np.intp)
+
+    def _passing_codes(self, test: NameTest) -> list[int]:
+        return [code for code in self._distinct if test(self._names[code])]
+
+    def _have(self, wanted: list[int]) -> NDArray[np.bool_]:
         if len(wanted) > _FEW_NAMES:
             is_wanted = np.zeros(len(self._names), bool)
             is_wanted[wanted] = True
@@ -34,6 +43,3 @@ class NamedEvents:
         for code in wanted:
             passes |= self._codes == code
         return passes
-
-    def those(self, test: NameTest) -> Ids:
-        return self.ids.compress(self.passing(test))

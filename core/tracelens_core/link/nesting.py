@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tracelens_core.link.pyramid import Pyramid
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Intervals
+from tracelens_core.threads import side_by_side
 from tracelens_core.toolkit.grouping import rows_by_group
 from tracelens_core.toolkit.searching import batches, count_below, count_up_to
 
@@ -119,15 +120,17 @@ def host_parents(columns: Intervals, ops: Ids, notes: Ids) -> NDArray[np.int32]:
     among_ops, among_notes = (_Candidates(columns, ids) if ids.size else None for ids in (ops, notes))
     notes_or_none = np.append(notes, NONE)
     op_of_note = among_ops.around(notes) if among_ops and among_notes else np.full(len(notes), NONE)
-    for batch in batches(len(columns)):
-        kind = columns.kind[batch]
-        events = batch.start + np.flatnonzero(np.isin(kind, _NESTING_KINDS, kind="sort"))
+
+    def nest(batch: slice) -> None:
+        events = batch.start + np.flatnonzero(np.isin(columns.kind[batch], _NESTING_KINDS, kind="sort"))
         if not events.size:
-            continue
+            return
         parent[events] = op = among_ops.around(events) if among_ops else np.full(len(events), NONE)
         # Only an annotation that began inside an event's op can come between the two.
         if among_notes and (rows := np.flatnonzero(notes_or_none[_last_before(notes, events)] > op)).size:
             events, op, note = events[rows], op[rows], among_notes.around(events[rows])
             fits = (note > op) & (op_of_note[count_below(notes, note)] == op)
             parent[events[fits]] = note[fits]
+
+    side_by_side(nest, batches(len(columns), 2), len(columns))
     return parent

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from itertools import accumulate
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,11 @@ class Replay:
         self._gains_of_stalls: dict[Window, dict[int, Floats]] = {}
         self._host_work = cache(lambda rank, window_of: HostWork(ranks[rank].edges, window_of(ranks[rank])))
         self._work_in_steps = cache(lambda rank: _work_in_steps(ranks[rank]))
+
+    def prepared(self) -> Self:
+        """With the work done that every scenario needs. Otherwise the first one does it."""
+        _ = self._solver, [self._host_work(rank, _THE_RUN) for rank in self.ranks]
+        return self
 
     @cached_property
     def _solver(self) -> GainSolver:

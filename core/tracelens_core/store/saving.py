@@ -14,22 +14,24 @@ from tracelens_core.store.args import ArgsArchive, PackedArgs
 from tracelens_core.store.coordinates import Lane
 from tracelens_core.store.store import Instants, Intervals, Store
 
-VERSION = 2
+VERSION = 3
 """Raise it whenever a store's content or layout changes."""
 
 _NUMBER_BYTES = 8
 
 
 class _Header(msgspec.Struct):
-    """All but the columns, which follow it. Each of those is described by its dtype and length."""
+    """All but the columns and the blocks of args, which follow it."""
 
     intervals: dict[str, tuple[str, int]]
     instants: dict[str, tuple[str, int]]
+    """Each column's dtype and length."""
+    args: list[tuple[int, int]]
+    """Each block's bytes and events."""
     names: tuple[str, ...]
     lanes: tuple[Lane, ...]
     inputs: tuple[bytes, ...]
     details: tuple[bytes, ...]
-    args: tuple[PackedArgs, ...]
     recording: str
     notices: list[str]
 
@@ -51,7 +53,7 @@ def _pieces(store: Store) -> Iterator[bytes | memoryview]:
         lanes=store.lanes,
         inputs=store.inputs,
         details=store.details,
-        args=store.args.blocks,
+        args=[(len(block.text), block.events) for block in store.args.blocks],
         recording=store.recording.model_dump_json(),
         notices=[notice.model_dump_json() for notice in store.notices],
     )
@@ -60,6 +62,8 @@ def _pieces(store: Store) -> Iterator[bytes | memoryview]:
     yield packed
     for column in (*intervals.values(), *instants.values()):
         yield column.data
+    for block in store.args.blocks:
+        yield block.text
 
 
 def open_store(file: BufferedIOBase, size: int) -> Store:
@@ -84,6 +88,7 @@ def open_store(file: BufferedIOBase, size: int) -> Store:
     try:
         header = msgspec.msgpack.decode(read(int.from_bytes(read(_NUMBER_BYTES))), type=_Header)
         intervals, instants = Intervals(**columns(header.intervals)), Instants(**columns(header.instants))
+        blocks = [PackedArgs(bytes(read(length)), events) for length, events in header.args]
     except (msgspec.DecodeError, TypeError, SyntaxError) as error:  # numpy raises the last for some dtypes
         raise ValueError("the store is damaged") from error
     if file.read() != checksum.digest():
@@ -95,7 +100,7 @@ def open_store(file: BufferedIOBase, size: int) -> Store:
         lanes=header.lanes,
         inputs=header.inputs,
         details=header.details,
-        args=ArgsArchive(header.args),
+        args=ArgsArchive(blocks),
         recording=Recording.model_validate_json(header.recording),
         notices=tuple(map(Notice.model_validate_json, header.notices)),
     )

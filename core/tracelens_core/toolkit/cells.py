@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracelens_core.toolkit.text import format_share, format_time, short_kernel_name
@@ -26,18 +27,20 @@ _UNGROUPED = re.compile(r"step|(?:\w+_)?rank|device|sequence|\w+_ns")
 
 def rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """Python values, with None for whatever is missing or not finite."""
-    columns = [_values(frame[column]) for column in frame.columns]
+    columns = [_values(column) for _, column in frame.items()]
     names = frame.columns.tolist()
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _values(column: pd.Series) -> list[Any]:
-    missing = column.isna() | (column.abs() == float("inf") if column.dtype.kind == "f" else False)
-    values = column.tolist()
-    return [
-        None if gone else v.item() if hasattr(v, "item") else v
-        for v, gone in zip(values, missing.tolist(), strict=True)
-    ]
+    values, is_missing = column.tolist(), pd.isna(column.array)
+    if column.dtype.kind == "f":
+        is_missing = ~np.isfinite(column.to_numpy(float, na_value=np.nan))
+    elif column.dtype.kind == "O":
+        values = [value.item() if hasattr(value, "item") else value for value in values]
+    for row in np.flatnonzero(is_missing).tolist():
+        values[row] = None
+    return values
 
 
 def is_number(value: object) -> bool:

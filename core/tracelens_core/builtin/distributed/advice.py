@@ -9,11 +9,10 @@ from tracelens_core import Analysis, Change, Finding, hookimpl
 from tracelens_core.builtin.distributed.bandwidth import bus_factors
 from tracelens_core.builtin.distributed.calls import rank_calls
 from tracelens_core.toolkit.collectives import UNKNOWN
-from tracelens_core.toolkit.grouping import distinct
+from tracelens_core.toolkit.grouping import distinct, sum_by
 from tracelens_core.toolkit.intervals import exposed
 from tracelens_core.toolkit.places import where_calls_are
 from tracelens_core.toolkit.text import counted, format_ns
-from tracelens_core.toolkit.totals import totals
 
 _LARGE_MESSAGE_BYTES = 4_000_000
 """Below this, latency limits a collective and not the link."""
@@ -49,12 +48,12 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
         step_index=work["step"], is_backward=work["pass"] == "backward", is_forward=work["pass"] == "forward"
     )
     in_run = analysis.run.within(work["start_ns"], work["end_ns"]) > 0
+    trains = bool((analysis.work["pass"] == "backward").any())
+    compute_streams = distinct(analysis.work["lane"][analysis.work["activity"] == "compute"])
     for name, own in calls[in_run & ~calls["is_start_up"]].groupby("name"):
         label = "communication" if name == UNKNOWN else str(name).replace("_", "-")
         yield from _slow(analysis, label, own)
-        trains = bool((analysis.work["pass"] == "backward").any())
-        is_on_compute_stream = own["lane"].isin(distinct(analysis.work["lane"][analysis.work["activity"] == "compute"]))
-        if trains or not is_on_compute_stream.all() or not _is_known_to_infer(analysis):
+        if trains or not own["lane"].isin(compute_streams).all() or not _is_known_to_infer(analysis):
             yield _exposed(analysis, str(name), label, own, trains)
         else:
             yield _uneven(analysis, label, own)
@@ -74,10 +73,10 @@ def _exposed(analysis: Analysis, name: str, label: str, calls: pd.DataFrame, tra
     if of_gradients:
         can_hide &= (work["pass"] == "backward") | (work["pass"] == "recompute")
     free = exposed(work, can_hide, work["activity"] == "comm")
-    by_step = totals(pd.DataFrame({"step": work["step"][can_hide], "ns": free}), ["step"], "ns")
-    free_ns = by_step.set_index("step")["sum"]
+    steps = pd.RangeIndex(-1, len(analysis.steps))
+    free_ns = pd.Series(sum_by(work["step"].to_numpy().compress(can_hide) + 1, free, len(steps)), steps)
     exposed_ns = calls.groupby("step_index")["exposed_ns"].sum()
-    share_hidden = (free_ns.reindex(exposed_ns.index, fill_value=0) / exposed_ns).clip(upper=1).fillna(0)
+    share_hidden = (free_ns.loc[exposed_ns.index] / exposed_ns).clip(upper=1).fillna(0)
     hidden_ns = calls["exposed_ns"] * calls["step_index"].map(share_hidden)
 
     advice = _IN_TRAINING.get(name, _OTHERWISE) if trains else _OTHERWISE

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tracelens_core import Analysis, Layout, Table
 from tracelens_core.builtin.annotations import gpu_ns_by_range
 from tracelens_core.builtin.tables.common import input_dims
-from tracelens_core.builtin.tables.steps import step_splits
+from tracelens_core.builtin.tables.splits import step_splits
 from tracelens_core.toolkit.grouping import distinct, first_rows, group_numbers, rows_by_group, sum_by
 
 LAYOUT = Layout(

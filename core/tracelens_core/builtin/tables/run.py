@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tracelens_core import Analysis, Layout, Table
-from tracelens_core.builtin.tables.steps import clock_splits
+from tracelens_core.builtin.tables.splits import device_splits
 from tracelens_core.toolkit.grouping import distinct
 
 LAYOUT = Layout(
@@ -24,9 +24,9 @@ LAYOUT = Layout(
 
 
 def table(analysis: Analysis) -> Table:
-    run, work, on_device = analysis.run, analysis.work, analysis.on_device.work
-    steps, devices = int((distinct(work["step"]) >= 0).sum()), len(distinct(on_device["device"]))
-    busy_ns = analysis.once(clock_splits)[-1].busy
+    run, splits = analysis.run, analysis.once(device_splits).values()
+    steps, devices = int((distinct(analysis.work["step"]) >= 0).sum()), len(splits)
+    busy_ns = sum(own.of_run.busy for own in splits)
     row = {
         "run_us": run.ns / 1000,
         "steps": steps,

@@ -7,9 +7,9 @@ import pandas as pd
 
 from tracelens_core import Analysis, Kind, Layout, StackedBars, Step, Table, Tree
 from tracelens_core.builtin.tables.common import timed_table
+from tracelens_core.builtin.tables.splits import step_splits
 from tracelens_core.builtin.tables.timeline import SPAN_PARTS, SPLIT_COLUMNS, in_microseconds
-from tracelens_core.toolkit.grouping import distinct, sum_by
-from tracelens_core.toolkit.intervals import Split, split_within
+from tracelens_core.toolkit.grouping import sum_by
 from tracelens_core.toolkit.utilisation import flops_by_step
 
 LAYOUT = Layout(
@@ -45,22 +45,6 @@ def profiler_steps(tree: Tree) -> list[Step]:
         tree.notice("steps_renumbered", "Step numbers repeat, so the steps are numbered from 0 in time order.")
         spans = list(enumerate(event for _, event in spans))
     return [Step(number=number, start_ns=event.start_ns, end_ns=event.end_ns) for number, event in spans]
-
-
-def clock_splits(analysis: Analysis) -> list[Split]:
-    """That of each step's elapsed time, and then the run's. Ask through `analysis.once`."""
-    run = analysis.run
-    starts, ends = np.append(run.step_begins_ns, run.begin_ns), np.append(run.step_ends_ns, run.end_ns)
-    return split_within(analysis.on_device.work, starts, ends)
-
-
-def step_splits(analysis: Analysis) -> dict[int, Split]:
-    """By index in `Analysis.steps`: how its elapsed time divides, by whatever work ran in it."""
-    if (work := analysis.on_device.work).empty:
-        return {}
-    splits = analysis.once(clock_splits)[:-1]
-    spans = (analysis.elapsed_ns * len(distinct(work["device"]))).tolist()
-    return {index: own._replace(span=spans[index], idle=spans[index] - own.busy) for index, own in enumerate(splits)}
 
 
 def table(analysis: Analysis) -> Table:

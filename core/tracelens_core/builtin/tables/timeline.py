@@ -3,8 +3,8 @@
 import pandas as pd
 
 from tracelens_core import Analysis, Layout, Table
-from tracelens_core.toolkit.grouping import distinct
-from tracelens_core.toolkit.intervals import Split, split_within
+from tracelens_core.builtin.tables.splits import device_splits
+from tracelens_core.toolkit.intervals import Split
 
 SPLIT_COLUMNS = {
     "span_us": "From the start of the first GPU event to the end of the last.",
@@ -43,9 +43,7 @@ def in_microseconds(split: Split) -> dict[str, float]:
 
 
 def table(analysis: Analysis) -> Table:
-    work = analysis.work[["device", "activity", "start_ns", "end_ns"]]
-    devices = work["device"].cat.categories[distinct(work["device"])]
-    splits = {device: _split(work[work["device"] == device] if len(devices) > 1 else work) for device in devices}
+    splits = {device: own.of_span for device, own in analysis.once(device_splits).items()}
     rows = [
         {
             "rank": analysis.tree.recording.rank,
@@ -56,7 +54,3 @@ def table(analysis: Analysis) -> Table:
         for device, split in sorted(splits.items(), key=lambda item: str(item[0]).zfill(20))
     ]
     return Table("timeline", LAYOUT, pd.DataFrame(rows))
-
-
-def _split(work: pd.DataFrame) -> Split:
-    return split_within(work, [work["start_ns"].min()], [work["end_ns"].max()])[0]
