@@ -89,7 +89,7 @@ def floats(values: Sequence[float | None]) -> NDArray[np.float64]:
 
 def integers(values: Sequence[int]) -> NDArray[np.int64]:
     try:
-        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
+        return np.frombuffer(struct.pack(f"{len(values)}n", *values), np.intp)
     except struct.error:
         return np.array([value % 2**63 for value in values], np.int64)
 

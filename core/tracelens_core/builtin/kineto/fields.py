@@ -4,17 +4,18 @@ The events are decoded a small piece at a time, and dropped at once. Their objec
 which makes every pass over them quicker.
 """
 
+from collections import defaultdict
+from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_core import Interner
 from tracelens_core.builtin.kineto import decode
 from tracelens_core.builtin.kineto.decode import BOUNDARY, WILL_NOT_DECODE, RawEvent
 
-_PIECE_BYTES = 1 << 17
+_PIECE_BYTES = 1 << 18
 _PHASES_READ = frozenset("XBEiI")
 _PROCESS_NAMES_AMONG_FIRST = 100
 
@@ -46,7 +47,7 @@ def fields_of(chunk: bytes, *, exactly: bool) -> Fields:
 class _Gatherer:
     def __init__(self, exactly: bool) -> None:
         self._exactly = exactly
-        self._written: Interner[tuple[Any, ...]] = Interner()
+        self._written: dict[tuple[Any, ...], int] = defaultdict(count().__next__)  # quicker than an `Interner`
         self._columns: list[tuple[NDArray[Any], ...]] = []
         self._args: list[msgspec.Raw] = []
         self._process_names: set[str] = set()

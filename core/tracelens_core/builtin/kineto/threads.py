@@ -1,6 +1,7 @@
 """Runtime calls that the GPU's tracer filed under another thread than PyTorch filed their ops."""
 
 import numpy as np
+import pandas as pd
 
 from tracelens_core import Kind
 from tracelens_core.builtin.kineto.part import Part
@@ -21,7 +22,11 @@ def rehome_runtime_calls(whole: Part) -> None:
     if not has_ops.any() or not (has_calls & ~has_ops).any():
         return
 
-    ops, strays = np.flatnonzero(kind == Kind.OP), np.flatnonzero((kind == Kind.RUNTIME) & ~has_ops[lane])
+    ops, calls = np.flatnonzero(kind == Kind.OP), np.flatnonzero(kind == Kind.RUNTIME)
+    strays = calls[~has_ops[lane[calls]]]
+    ops = ops[pd.Index(external[ops]).isin(external[strays])]
+    if not ops.size:
+        return
     ops = ops[np.argsort(external[ops])]
     named = ops[np.searchsorted(external[ops], external[strays], side="right") - 1]
     since = start[strays] - start[named]
