@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tracelens_core import TraceError
 from tracelens_core.builtin.kineto import limits
+from tracelens_core.builtin.kineto.chunk import Chunk
 from tracelens_core.builtin.kineto.decode import BOUNDARY, WILL_NOT_DECODE, decode_events, looks_too_late_for_floats
 from tracelens_core.builtin.kineto.foreign import describe_foreign, is_foreign
 from tracelens_core.builtin.kineto.part import Part, make_part
@@ -43,7 +44,7 @@ _ZEROS_LOOK_AHEAD = 1 << 17
 
 
 class Converter(NamedTuple):
-    start: Callable[[bytes], Callable[[], Part]]
+    start: Callable[[Chunk], Callable[[], Part]]
     """Begins on a chunk, and returns a function that waits for its part."""
     ahead: int
     """How many chunks may be begun and not yet waited for."""
@@ -68,13 +69,13 @@ class Document:
         while self._in_events:
             yield from self._sound_chunks(ahead)
             ahead = 1  # where one fault is, more may follow, and each wastes all that was begun after it
-            yield make_part(b"[%b]" % b",".join(self._careful_chunk()))
+            yield make_part(Chunk.of_list(b"[%b]" % b",".join(self._careful_chunk())))
         if not self.truncated:
             self._read_trailer()
 
     def _sound_chunks(self, ahead: int) -> Iterator[Part]:
         """Until a chunk cannot be cut or does not decode. Its text, and all after it, is then put back."""
-        begun: deque[tuple[bytes, bytes, Callable[[], Part]]] = deque()
+        begun: deque[tuple[Chunk, bytes, Callable[[], Part]]] = deque()
         while True:
             while len(begun) < ahead and (cut := self._take_chunk()):
                 chunk, separator = cut
@@ -88,21 +89,23 @@ class Document:
             begun.popleft()
             ahead = min(ahead + 1, self._converter.ahead)
             yield part
-        self._text[:0] = b"".join(chunk[1:-1] + separator for chunk, separator, _ in begun)
+        self._text[:0] = b"".join(chunk.text + separator for chunk, separator, _ in begun)
 
-    def _take_chunk(self) -> tuple[bytes, bytes] | None:
+    def _take_chunk(self) -> tuple[Chunk, bytes] | None:
         """Like `_cut`, and takes it out of the text. Chunks end near the ends of blocks, to spare a copy."""
         if len(self._text) < 2 * _USUAL_EVENT_BYTES and (block := next(self._blocks, None)):
             is_a_chunk = self._chunk_bytes // 2 < len(block) <= self._chunk_bytes
             if is_a_chunk and (boundary := BOUNDARY.search(block, max(len(block) - _USUAL_EVENT_BYTES, 0))):
-                chunk = b"".join((b"[", self._text, memoryview(block)[: boundary.start() + 1], b"]"))
+                chunk = Chunk(bytes(self._text), block, 0, boundary.start() + 1)
                 self._text = bytearray(block[boundary.end() - 1 :])
                 return chunk, boundary[0][1:-1]
             self._text += block
         spare = len(self._text) - _USUAL_EVENT_BYTES
-        if cut := self._cut(spare if _USUAL_EVENT_BYTES <= spare < self._chunk_bytes else self._chunk_bytes):
-            del self._text[: len(cut[0]) - 2 + len(cut[1])]
-        return cut
+        if not (cut := self._cut(spare if _USUAL_EVENT_BYTES <= spare < self._chunk_bytes else self._chunk_bytes)):
+            return None
+        events, separator = cut
+        del self._text[: len(events) - 2 + len(separator)]
+        return Chunk.of_list(events), separator
 
     def _careful_chunk(self) -> Iterator[bytes]:
         """About a chunk's worth of valid events, in pieces that shrink towards each fault and grow after it."""

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.builtin.kineto import decode
+from tracelens_core.builtin.kineto.chunk import Chunk
 from tracelens_core.builtin.kineto.decode import BOUNDARY, WILL_NOT_DECODE, RawEvent
 
 _PIECE_BYTES = 1 << 18
@@ -32,15 +33,16 @@ class Fields(NamedTuple):
     """They serve only to name a foreign file, and those list their processes first."""
 
 
-def fields_of(chunk: bytes, *, exactly: bool) -> Fields:
-    gatherer, text, begin = _Gatherer(exactly), memoryview(chunk), 1
-    while boundary := BOUNDARY.search(chunk, begin + _PIECE_BYTES):
+def fields_of(chunk: Chunk, *, exactly: bool) -> Fields:
+    gatherer, text = _Gatherer(exactly), memoryview(chunk.block)
+    lead, begin = chunk.lead, chunk.begin
+    while boundary := BOUNDARY.search(text, begin + _PIECE_BYTES, chunk.end):
         try:
-            gatherer.add(b"".join((b"[", text[begin : boundary.start() + 1], b"]")))
+            gatherer.add(b"".join((b"[", lead, text[begin : boundary.start() + 1], b"]")))
         except WILL_NOT_DECODE:  # the boundary may have been inside an event
             break
-        begin = boundary.end() - 1
-    gatherer.add(b"[" + text[begin:])
+        lead, begin = b"", boundary.end() - 1
+    gatherer.add(b"".join((b"[", lead, text[begin : chunk.end], b"]")))
     return gatherer.finish()
 
 

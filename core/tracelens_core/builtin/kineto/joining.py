@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tracelens_core.builtin.kineto.chunk import Chunk
 from tracelens_core.builtin.kineto.part import Columns, Part, make_part
 
 _GROWTH = 4
@@ -11,7 +12,7 @@ _GROWTH = 4
 
 def join_parts(parts: Iterable[Part]) -> Part:
     """Its intervals gain the column `place`: their order in the file, and so in the args."""
-    whole = make_part(b"[]")
+    whole = make_part(Chunk.of_list(b"[]"))
     intervals, instants = _Growing(whole.intervals), _Growing(whole.instants)
     for part in parts:
         names, lanes = whole.names.numbers(part.names), whole.lanes.numbers(part.lanes)

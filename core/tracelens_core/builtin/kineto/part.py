@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tracelens_core import Interner, Kind, Lane, PackedArgs
 from tracelens_core.builtin.kineto import decode
+from tracelens_core.builtin.kineto.chunk import Chunk
 from tracelens_core.builtin.kineto.decode import ABSENT, CallArgs, DeviceArgs, OpArgs, integers
 from tracelens_core.builtin.kineto.fields import Fields, fields_of
 from tracelens_core.builtin.kineto.kinds import identity, interpret
@@ -43,8 +44,8 @@ class Part:
     process_names: set[str] = field(default_factory=set)
 
 
-def make_part(chunk: bytes) -> Part:
-    exactly = decode.looks_too_late_for_floats(chunk)
+def make_part(chunk: Chunk) -> Part:
+    exactly = decode.looks_too_late_for_floats(chunk.lead or chunk.block)
     part = _part_of(fields_of(chunk, exactly=exactly))
     if exactly or all(decode.floats_were_exact(columns["start"]) for columns in (part.intervals, part.instants)):
         return part
