@@ -53,3 +53,23 @@ def test_a_store_keeps_every_value_whatever_type_its_columns_get(count, first_co
     assert [int(store.names[code]) for code in columns.name] == expected
     assert [store.lanes[code].tid for code in columns.lane] == expected
     assert [link - first_correlation for link in columns.link.tolist()] == expected
+
+
+def test_two_threads_do_each_item_once():
+    done = []
+    threads.side_by_side(done.append, range(50_000), threads.FEWEST_EVENTS)
+    assert sorted(done) == list(range(50_000))
+
+
+def test_a_failure_on_the_second_thread_reaches_the_caller():
+    caller, has_failed = threading.current_thread(), threading.Event()
+
+    def work(_):
+        if threading.current_thread() is caller:
+            has_failed.wait()
+        else:
+            has_failed.set()
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        threads.side_by_side(work, range(2), threads.FEWEST_EVENTS)

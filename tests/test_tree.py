@@ -65,11 +65,13 @@ def test_an_annotation_that_crosses_an_op_does_not_hide_it(trace):
     assert one(trace.analyze(), "ops")["name"] == "op"
 
 
-def test_runtime_calls_on_a_misnumbered_thread_find_their_op(trace):
+@pytest.mark.parametrize(("named", "owner"), [(5, "op"), (6, "k"), (7, "k")])
+def test_runtime_calls_on_a_misnumbered_thread_find_the_running_op_that_they_name(named, owner, trace):
     trace.add("cpu_op", "op", 10, 20, **{"External id": 5})
-    trace.add("cuda_runtime", "cudaLaunchKernel", 15, 2, tid=-77, correlation=1, **{"External id": 5})
+    trace.add("cpu_op", "later", 40, 20, **{"External id": 6})
+    trace.add("cuda_runtime", "cudaLaunchKernel", 15, 2, tid=-77, correlation=1, **{"External id": named})
     trace.add("kernel", "k", 30, 2, pid=0, correlation=1)
-    assert one(trace.analyze(), "ops")["name"] == "op"
+    assert one(trace.analyze(), "ops")["name"] == owner
 
 
 def test_backward_goes_to_the_last_op_with_its_number_on_the_right_thread(trace):
