@@ -139,6 +139,15 @@ def test_a_range_holds_its_inner_ranges_and_its_backward_work(trace, tmp_path, t
     assert "Your ranges" in tl("analyze", trace.save(tmp_path / "t.json")).out
 
 
+@pytest.mark.parametrize(("set_up_us", "title"), [(1, "Your ranges"), (5000, "Your ranges, also outside the run")])
+def test_a_range_that_is_longer_than_the_run_says_so(set_up_us, title, trace):
+    with trace.annotation("epoch"):
+        trace.runtime("cudaGetDevice", set_up_us)
+        with trace.step(0):
+            mm(trace, 1000)
+    assert trace.analyze().layouts["annotations"].title == title
+
+
 def test_slow_launches_of_compiled_code_are_told_of_its_graphs(trace):
     with trace.op("Torch-Compiled Region: 0/0"):
         for _ in range(20):

@@ -49,6 +49,9 @@ def add_tables(analysis: Analysis) -> Iterator[Table]:
         has_own_ranges and analysis.work["module"].isna().all() and not any(s.label for s in analysis.steps)
     )
     layout = LAYOUT.model_copy(update={"screen_rows": _ROWS_ON_SCREEN if is_best_breakdown else 0})
+    # A range around the steps, such as an epoch, would otherwise seem not to fit in the run above it.
+    if any(row["host_time_us"] > analysis.run.ns / 1000 for row in rows):
+        layout = layout.model_copy(update={"title": f"{LAYOUT.title}, also outside the run"})
     yield Table("annotations", layout, pd.DataFrame(rows))
 
 
