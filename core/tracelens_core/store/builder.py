@@ -57,7 +57,7 @@ class StoreBuilder:
         inputs: Iterable[Sequence[Input | Mapping[str, Any]]] | Coded | None = None,
         details: Iterable[Mapping[str, Any]] | Coded | None = None,
         args: Args | None = None,
-        args_rows: ArrayLike | None = None,
+        kept: ArrayLike = True,
     ) -> None:
         """
         | Column | Holds |
@@ -70,11 +70,12 @@ class StoreBuilder:
         | `inputs` | An op's arguments, as `Input`s or dictionaries of their fields |
         | `details` | The facts that `tl` uses, by the names that `Tree.details` lists |
         | `args` | Anything else, for `Tree.args` |
-        | `args_rows` | Each event's row in `args`, if they are not in step |
+        | `kept` | False for a row to leave out. That is quicker than to filter every column first |
         """
         start = np.asarray(start_ns, np.int64)
         count, kinds = len(start), _column(kind, np.int8, len(start))
-        if count and not min(Kind) <= kinds.min() <= kinds.max() <= max(Kind):
+        is_kept = _column(kept, bool, count)
+        if (is_kept & ((kinds < int(min(Kind))) | (kinds > int(max(Kind))))).any():
             raise ValueError("`kind` holds what is no Kind")
         correlations, sequences = (_narrowed(_column(each, np.int64, count)) for each in (correlation, sequence))
         self._intervals.append(
@@ -89,7 +90,8 @@ class StoreBuilder:
                 "forward_thread": _narrowed(_column(forward_thread, np.int16, count)),
                 "inputs": _interned(inputs, self._inputs, _packed_inputs, count),
                 "details": _interned(details, self._details, msgspec.msgpack.encode, count),
-                "args": self._archive(args, args_rows, count),
+                "args": self._archive(args, count),
+                "kept": is_kept,
             }
         )
 
@@ -108,13 +110,14 @@ class StoreBuilder:
                 "name": _interned(name, self._names, str, len(time)),
                 "lane": _interned(lane, self._lanes, _plain_lane, len(time)),
                 "time": time,
-                "args": self._archive(args, None, len(time)),
+                "args": self._archive(args, len(time)),
             }
         )
 
     def finish(self, recording: Recording | None = None, notices: Iterable[Notice] = ()) -> Store:
         intervals, instants = _joined(self._intervals), _joined(self._instants)
         order = interval_order(intervals)
+        order = order.compress(intervals.pop("kept")[order])
         del intervals["op_number"]
         return Store(
             intervals=Intervals(**_reordered(intervals, order)),
@@ -128,7 +131,7 @@ class StoreBuilder:
             notices=tuple(notices),
         )
 
-    def _archive(self, args: Args | None, rows: ArrayLike | None, count: int) -> Numbers:
+    def _archive(self, args: Args | None, count: int) -> Numbers:
         """Each event's place in the archive."""
         if not args:
             return _column(-1, np.int8, count)
@@ -139,8 +142,7 @@ class StoreBuilder:
         first, added = self._archived, sum(block.events for block in blocks)
         self._blocks += blocks
         self._archived += added
-        places: NDArray[np.int32] = _column(np.arange(added) if rows is None else rows, np.int32, count)
-        return places + np.int32(first)
+        return _column(np.arange(first, first + added, dtype=np.int32), np.int32, count)
 
 
 def _column(values: ArrayLike, dtype: type, count: int) -> NDArray[Any]:

@@ -11,7 +11,6 @@ _GROWTH = 4
 
 
 def join_parts(parts: Iterable[Part]) -> Part:
-    """Its intervals gain the column `place`: their order in the file, and so in the args."""
     whole = make_part(Chunk.of_list(b"[]"))
     intervals, instants = _Growing(whole.intervals), _Growing(whole.instants)
     for part in parts:
@@ -26,7 +25,6 @@ def join_parts(parts: Iterable[Part]) -> Part:
         whole.instant_args += part.instant_args
         whole.process_names |= part.process_names
     whole.intervals, whole.instants = intervals.finish(), instants.finish()
-    whole.intervals["place"] = np.arange(len(whole.intervals["kind"]), dtype=np.int32)
     return whole
 
 

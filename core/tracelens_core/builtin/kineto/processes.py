@@ -59,10 +59,11 @@ def _processes_of(whole: Part, chosen: np.ndarray) -> list[int | str]:
 
 def _rows(whole: Part, chosen: np.ndarray) -> pd.DataFrame:
     """In the file's order. `process` is the pid as written, and `row` stands for that pid and the device together."""
-    frame = pd.DataFrame({c: whole.intervals[c][chosen] for c in ("lane", "link", "start", "place")})
+    frame = pd.DataFrame({c: whole.intervals[c][chosen] for c in ("lane", "link", "start")})
+    frame["place"] = np.flatnonzero(chosen)
     frame["process"] = np.array([lane.process for lane in whole.lanes], object)[frame["lane"]]
     frame["row"] = np.array([f"{lane.process} {lane.pid}" for lane in whole.lanes], object)[frame["lane"]]
-    return frame.set_index(np.flatnonzero(chosen))
+    return frame.set_index(frame["place"].to_numpy())
 
 
 def _is_concatenated(calls: pd.DataFrame) -> bool:

@@ -95,11 +95,7 @@ def _spans(whole: Part, kind: Unkept) -> Iterator[tuple[str, Span]]:
 
 def _builder(whole: Part, lanes: list[Lane]) -> StoreBuilder:
     """It takes the columns away from the part, so that memory never holds two whole copies."""
-    is_kept, names = whole.intervals["kind"] >= 0, list(whole.names)
-
-    def take(column: str) -> np.ndarray:
-        return np.asarray(whole.intervals.pop(column)[is_kept])
-
+    is_kept, names, take = whole.intervals["kind"] >= 0, list(whole.names), whole.intervals.pop
     builder, link = StoreBuilder(), take("link")
     builder.add_intervals(
         kind=take("kind"),
@@ -114,7 +110,7 @@ def _builder(whole: Part, lanes: list[Lane]) -> StoreBuilder:
         inputs=Coded(take("inputs"), [parse_inputs(text) for text in whole.inputs]),
         details=Coded(take("details"), [details_of(parse_args(text)) for text in whole.details]),
         args=whole.interval_args,
-        args_rows=take("place"),
+        kept=is_kept,
     )
     builder.add_instants(
         name=Coded(whole.instants["name"], names),
