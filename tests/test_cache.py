@@ -7,7 +7,9 @@ from support import random_run, small_run
 import tracelens_core
 from tracelens_core import to_json
 from tracelens_core.builtin.kineto import reader
+from tracelens_core.link import links
 from tracelens_core.read import cache
+from tracelens_core.testing import TraceBuilder
 
 
 @pytest.fixture
@@ -29,10 +31,11 @@ def compute_us(path):
     return sum(kernel.duration_ns for kernel in tree.find(kind=tracelens_core.Kind.KERNEL)) / 1000
 
 
-def test_the_second_sight_reads_no_json_and_gives_the_same_report(folder, tmp_path, monkeypatch):
+def test_the_second_sight_reads_no_json_links_nothing_and_gives_the_same_report(folder, tmp_path, monkeypatch):
     path = random_run(0).save(tmp_path / "t.json")
     first = to_json(tracelens_core.analyze(path))
     monkeypatch.setattr(reader, "make_part", None)
+    monkeypatch.setattr(links, "_link", None)
     assert to_json(tracelens_core.analyze(path)) == first
 
 
@@ -45,19 +48,39 @@ def test_it_goes_by_content_and_not_by_name_size_or_time(folder, path):
 
 def test_a_copy_under_another_name_gets_its_own_rank(folder, tmp_path):
     ranks = [tracelens_core.analyze(small_run().save(tmp_path / f"rank{n}.json")).subject.rank for n in (3, 5)]
-    assert (ranks, len(list(folder.iterdir()))) == ([3, 5], 1)
+    assert (ranks, len(list(folder.iterdir()))) == ([3, 5], 2)
+
+
+@pytest.mark.parametrize("differences", [{"correlation": 2}, {"name": "cudaGetDevice"}, {"ts": 50}])
+def test_links_go_by_all_that_decides_them(differences, folder, tmp_path):
+    def launch_of_kernel(name="cudaLaunchKernel", ts=10, correlation=1):
+        trace = TraceBuilder()
+        trace.add("cpu_op", "first", 5, 10)
+        trace.add("cuda_runtime", name, ts, 1, correlation=correlation)
+        trace.add("cpu_op", "second", 20, 10)
+        trace.add("cuda_runtime", "cudaGetLastError", 25, 1, correlation=1)
+        trace.add("kernel", "k", 60, 2, pid=0, correlation=1)
+        tree = tracelens_core.load(trace.save(tmp_path / "t.json"), plugins=[])
+        (kernel,) = tree.find(kind=tracelens_core.Kind.KERNEL)
+        return [event.name for event in tree.ancestors(kernel)]
+
+    assert launch_of_kernel() == ["cudaLaunchKernel", "first"]
+    assert launch_of_kernel(**differences) == (
+        ["cudaLaunchKernel"] if "ts" in differences else ["cudaGetLastError", "second"]
+    )
 
 
 def test_it_is_private(folder, path):
     compute_us(path)
-    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())] == [0o700, 0o600]
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())] == [0o700, 0o600, 0o600]
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.3, 0.7, 0.99])
 @pytest.mark.parametrize("damage", ["cut", "flipped"])
-def test_a_damaged_entry_is_read_again_and_replaced(damage, share, folder, path):
+@pytest.mark.parametrize("sort", ["store", "arrays"])
+def test_a_damaged_entry_is_read_again_and_replaced(sort, damage, share, folder, path):
     compute_us(path)
-    (entry,) = folder.iterdir()
+    (entry,) = folder.glob(f"*.{sort}")
     whole, at = entry.read_bytes(), int(share * entry.stat().st_size)
     entry.write_bytes(whole[:at] if damage == "cut" else whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
     assert (compute_us(path), entry.read_bytes()) == (240, whole)
@@ -70,12 +93,13 @@ def test_a_folder_that_cannot_be_made_costs_nothing(folder, path):
 
 def test_the_oldest_entry_goes_first_and_the_users_files_stay(folder, path, tmp_path, monkeypatch):
     compute_us(path)
-    (oldest,) = folder.iterdir()
-    os.utime(oldest, (1, 1))
+    oldest = list(folder.iterdir())
+    for entry in oldest:
+        os.utime(entry, (1, 1))
     (mine := folder / "notes.store").write_text("mine")
-    monkeypatch.setattr(cache, "LARGEST_CACHE_BYTES", 1.5 * oldest.stat().st_size)
+    monkeypatch.setattr(cache, "LARGEST_CACHE_BYTES", 1.02 * sum(entry.stat().st_size for entry in oldest))
     compute_us(small_run([7, 7]).save(tmp_path / "other.json"))
-    assert (oldest.exists(), mine.exists(), len(list(folder.iterdir()))) == (False, True, 2)
+    assert (any(entry.exists() for entry in oldest), mine.exists(), len(list(folder.iterdir()))) == (False, True, 3)
 
 
 @pytest.mark.parametrize("reason", ["off", "too small"])

@@ -10,15 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_core.errors import TraceError
-from tracelens_core.link.backward import link_backward
-from tracelens_core.link.launches import Calls
+from tracelens_core.link.backward import BackwardLinks
+from tracelens_core.link.links import find_links
 from tracelens_core.link.names import NamedEvents
-from tracelens_core.link.nesting import NONE, Ids, host_parents
+from tracelens_core.link.nesting import NONE, Ids
 from tracelens_core.link.soundness import set_aside_impossible
 from tracelens_core.schema.events import Pass, PseudoOp
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.store.store import Store
-from tracelens_core.threads import beside
 
 
 class Graph:
@@ -33,18 +32,14 @@ class Graph:
         if not self.recorded:
             raise TraceError(f"{recorded.recording.path}: none of its events has a usable time")
         self._of_kind: dict[Kind, NamedEvents] = {}
-        ops, annotations = self.of_kind(Kind.OP), self.of_kind(Kind.ANNOTATION)
-        await_parents = beside(lambda: host_parents(self.columns, ops, annotations), self.recorded)
-        self.gpu, waits = np.flatnonzero(self.columns.kind >= int(Kind.KERNEL)), self.of_kind(Kind.SYNC)
-        calls = Calls(self.store, self.of_kind(Kind.RUNTIME))
-        launches, wait_calls = np.split(calls.behind(np.append(self.gpu, waits)), [len(self.gpu)])
-        self.bare_launches = calls.bare(launches)
+        self.gpu = np.flatnonzero(self.columns.kind >= int(Kind.KERNEL))
+        links = find_links(self.store, self.of_kind, self.gpu)
+        self.bare_launches = links.bare_launches
         """Their GPU events were lost, or set aside."""
-        self.backward_links = link_backward(self.store, ops)
-        self.recorded_parent = await_parents()
+        self.backward_links = BackwardLinks(links.backward_nodes, links.forward_ops)
+        self.recorded_parent = links.parent
         """Injection leaves this one alone, so for a GPU event it is always the launch."""
-        self.recorded_parent[self.gpu] = launches
-        self.wait_calls = dict(zip(waits.tolist(), wait_calls.tolist(), strict=True))
+        self.wait_calls = dict(zip(self.of_kind(Kind.SYNC).tolist(), links.wait_calls.tolist(), strict=True))
         """From a record of a wait to the call that asked for it. It is no child of the call, since it is no work."""
         self.parent = self.recorded_parent
         """It becomes a copy at the first injection."""

@@ -1,21 +1,28 @@
-"""Stores that were read before, by their file's content. Whatever goes wrong here costs time and nothing else."""
+"""What was read or linked before, by its content. Whatever goes wrong here costs time and nothing else."""
 
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import file_digest
 from importlib.metadata import version
+from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO, TypeVar
 
 import platformdirs
 import xxhash
+from numpy.typing import NDArray
 
-from tracelens_core.store.saving import VERSION, open_store, save_store
+from tracelens_core.store.saving import VERSION, open_arrays, open_store, save_arrays, save_store
 from tracelens_core.store.store import Store
 from tracelens_core.threads import beside
+
+T = TypeVar("T")
+Arrays = Sequence[NDArray[Any]]
 
 LARGEST_CACHE_BYTES = 4 << 30
 FEWEST_EVENTS = 200_000
@@ -23,60 +30,83 @@ FEWEST_EVENTS = 200_000
 SMALLEST_FILE_BYTES = 1 << 20
 """A smaller file hardly ever holds that many, so it is not looked up."""
 
-_ENTRY = re.compile(r"[0-9a-f]{32}\.store")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(?:store|arrays)")
 _STAGING = ".tl-store-"
 _ABANDONED_SECONDS = 3600
 
 
 def cached(path: Path, reader: str, read: Callable[[], Store]) -> Store:
     """What `read` gives for this file's content, which `reader` names together with all else that it depends on."""
-    chosen = os.environ.get("TRACELENS_CACHE", "")
     before = path.stat()
-    if chosen.lower() == "off" or before.st_size < SMALLEST_FILE_BYTES:
+    if (folder := _folder()) is None or before.st_size < SMALLEST_FILE_BYTES:
         return read()
-    folder = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("tracelens", appauthor=False)
-    entry = folder / f"{_key(path, reader)}.store"
+    with path.open("rb") as file:
+        content = file_digest(file, xxhash.xxh3_128).digest()
+    entry = folder / f"{_key([content, reader.encode()])}.store"
     with suppress(OSError, ValueError):
-        return _open(entry)
+        return _open(entry, open_store)
 
     store = read()
     after = path.stat()
     is_unchanged = (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns)
     if is_unchanged and (events := len(store.intervals) + len(store.instants)) >= FEWEST_EVENTS:
-        beside(lambda: _keep(store, entry), events)  # the interpreter waits for it before it ends
+        beside(partial(_keep, entry, partial(save_store, store)), events)  # the interpreter waits for it before it ends
     return store
 
 
-def _key(path: Path, reader: str) -> str:
-    with path.open("rb") as file:
-        content = file_digest(file, xxhash.xxh3_128).hexdigest()
-    return xxhash.xxh3_128_hexdigest(f"{content} {VERSION} {version('tracelens-core')} {reader}".encode())
+def cached_arrays(inputs: Iterable[bytes | memoryview], events: int, compute: Callable[[], Arrays]) -> Arrays:
+    """What `compute` gives, read-only, for a trace of so many events. The `inputs` are all that it depends on."""
+    if (folder := _folder()) is None or events < FEWEST_EVENTS:
+        return _read_only(compute())
+    entry = folder / f"{_key(inputs)}.arrays"
+    with suppress(OSError, ValueError):
+        return _open(entry, open_arrays)
+    arrays = _read_only(compute())
+    beside(partial(_keep, entry, partial(save_arrays, arrays)), events)
+    return arrays
 
 
-def _open(entry: Path) -> Store:
+def _read_only(arrays: Arrays) -> Arrays:
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
+def _folder() -> Path | None:
+    if (chosen := os.environ.get("TRACELENS_CACHE", "")).lower() == "off":
+        return None
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("tracelens", appauthor=False)
+
+
+def _key(inputs: Iterable[bytes | memoryview]) -> str:
+    digests = " ".join(map(xxhash.xxh3_128_hexdigest, inputs))
+    return xxhash.xxh3_128_hexdigest(f"{digests} {VERSION} {version('tracelens-core')}".encode())
+
+
+def _open(entry: Path, load: Callable[[BufferedIOBase, int], T]) -> T:
     with entry.open("rb") as file:
         facts = os.fstat(file.fileno())
         if hasattr(os, "getuid") and facts.st_uid != os.getuid():
             raise PermissionError("it is another user's")
-        store = open_store(file, facts.st_size)
+        content = load(file, facts.st_size)
     with suppress(OSError):
         entry.touch()  # the least recently used go first
-    return store
+    return content
 
 
-def _keep(store: Store, entry: Path) -> None:
+def _keep(entry: Path, save: Callable[[BinaryIO], None]) -> None:
     with suppress(OSError, ValueError):
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _write(store, entry)
+        _write(entry, save)
         _trim(entry.parent)
 
 
-def _write(store: Store, entry: Path) -> None:
+def _write(entry: Path, save: Callable[[BinaryIO], None]) -> None:
     with TemporaryDirectory(prefix=_STAGING, dir=entry.parent) as staging:
         staged = Path(staging, entry.name)
         staged.touch(mode=0o600)
         with staged.open("wb") as file:
-            save_store(store, file)
+            save(file)
         if staged.stat().st_size <= LARGEST_CACHE_BYTES:
             staged.replace(entry)
 
@@ -89,7 +119,7 @@ def _trim(folder: Path) -> None:
         kept_bytes += entries[file].st_size
         if kept_bytes > LARGEST_CACHE_BYTES:
             file.unlink()
-    for left in folder.glob(f"{_STAGING}*/*.store"):  # by a process that was killed
-        if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+    for left in folder.glob(f"{_STAGING}*/*"):  # by a process that was killed
+        if _ENTRY.fullmatch(left.name) and time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
             left.unlink()
             left.parent.rmdir()

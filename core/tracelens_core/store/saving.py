@@ -1,12 +1,13 @@
-"""A store as a file, and back. It holds MessagePack and plain arrays, so opening one runs no code."""
+"""A store, or some arrays, as a file and back. It holds MessagePack and plain arrays, so opening one runs no code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from io import BufferedIOBase
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from tracelens_core.schema.notices import Notice
 from tracelens_core.schema.recording import Recording
@@ -17,15 +18,19 @@ from tracelens_core.store.store import Instants, Intervals, Store
 VERSION = 3
 """Raise it whenever a store's content or layout changes."""
 
+T = TypeVar("T")
+Shape = tuple[str, int]
+"""An array's dtype and length."""
+
 _NUMBER_BYTES = 8
+_DAMAGED = "the file is damaged"
 
 
 class _Header(msgspec.Struct):
     """All but the columns and the blocks of args, which follow it."""
 
-    intervals: dict[str, tuple[str, int]]
-    instants: dict[str, tuple[str, int]]
-    """Each column's dtype and length."""
+    intervals: list[Shape]
+    instants: list[Shape]
     args: list[tuple[int, int]]
     """Each block's bytes and events."""
     names: tuple[str, ...]
@@ -37,65 +42,31 @@ class _Header(msgspec.Struct):
 
 
 def save_store(store: Store, file: BinaryIO) -> None:
-    checksum = xxhash.xxh3_64()
-    for piece in _pieces(store):
-        checksum.update(piece)
-        file.write(piece)
-    file.write(checksum.digest())
-
-
-def _pieces(store: Store) -> Iterator[bytes | memoryview]:
-    intervals, instants = vars(store.intervals), vars(store.instants)
+    intervals, instants, blocks = vars(store.intervals).values(), vars(store.instants).values(), store.args.blocks
     header = _Header(
-        intervals={name: (column.dtype.str, len(column)) for name, column in intervals.items()},
-        instants={name: (column.dtype.str, len(column)) for name, column in instants.items()},
+        intervals=_shapes(intervals),
+        instants=_shapes(instants),
+        args=[(len(block.text), block.events) for block in blocks],
         names=store.names,
         lanes=store.lanes,
         inputs=store.inputs,
         details=store.details,
-        args=[(len(block.text), block.events) for block in store.args.blocks],
         recording=store.recording.model_dump_json(),
         notices=[notice.model_dump_json() for notice in store.notices],
     )
-    packed = msgspec.msgpack.encode(header)
-    yield len(packed).to_bytes(_NUMBER_BYTES)
-    yield packed
-    for column in (*intervals.values(), *instants.values()):
-        yield column.data
-    for block in store.args.blocks:
-        yield block.text
+    _write(file, header, [*(column.data for column in (*intervals, *instants)), *(block.text for block in blocks)])
 
 
 def open_store(file: BufferedIOBase, size: int) -> Store:
     """Raises ValueError if the `size` bytes of the file are not as they were saved."""
-    checksum = xxhash.xxh3_64()
-
-    def read(count: int) -> memoryview:
-        if not 0 <= count <= size:
-            raise ValueError("the store is damaged")
-        piece = np.empty(count, np.uint8).data  # numpy asks for large pages, which fill and search faster
-        if file.readinto(piece) != count:
-            raise ValueError("the store is damaged")
-        checksum.update(piece)
-        return piece
-
-    def columns(described: dict[str, tuple[str, int]]) -> dict[str, Any]:
-        return {
-            name: np.frombuffer(read(length * np.dtype(dtype).itemsize), dtype)
-            for name, (dtype, length) in described.items()
-        }
-
-    try:
-        header = msgspec.msgpack.decode(read(int.from_bytes(read(_NUMBER_BYTES))), type=_Header)
-        intervals, instants = Intervals(**columns(header.intervals)), Instants(**columns(header.instants))
-        blocks = [PackedArgs(bytes(read(length)), events) for length, events in header.args]
-    except (msgspec.DecodeError, TypeError, SyntaxError) as error:  # numpy raises the last for some dtypes
-        raise ValueError("the store is damaged") from error
-    if file.read() != checksum.digest():
-        raise ValueError("the store is damaged")
+    reader = _Reader(file, size)
+    header = reader.header(_Header)
+    intervals, instants = reader.arrays(header.intervals), reader.arrays(header.instants)
+    blocks = [PackedArgs(bytes(reader.piece(length)), events) for length, events in header.args]
+    reader.check_end()
     return Store(
-        intervals=intervals,
-        instants=instants,
+        intervals=Intervals(*intervals),
+        instants=Instants(*instants),
         names=header.names,
         lanes=header.lanes,
         inputs=header.inputs,
@@ -104,3 +75,58 @@ def open_store(file: BufferedIOBase, size: int) -> Store:
         recording=Recording.model_validate_json(header.recording),
         notices=tuple(map(Notice.model_validate_json, header.notices)),
     )
+
+
+def save_arrays(arrays: Sequence[NDArray[Any]], file: BinaryIO) -> None:
+    _write(file, _shapes(arrays), [array.data for array in arrays])
+
+
+def open_arrays(file: BufferedIOBase, size: int) -> list[NDArray[Any]]:
+    reader = _Reader(file, size)
+    arrays = reader.arrays(reader.header(list[Shape]))
+    reader.check_end()
+    return arrays
+
+
+def _shapes(arrays: Iterable[NDArray[Any]]) -> list[Shape]:
+    return [(array.dtype.str, len(array)) for array in arrays]
+
+
+def _write(file: BinaryIO, header: object, pieces: list[bytes | memoryview]) -> None:
+    packed, checksum = msgspec.msgpack.encode(header), xxhash.xxh3_64()
+    for piece in (len(packed).to_bytes(_NUMBER_BYTES), packed, *pieces):
+        checksum.update(piece)
+        file.write(piece)
+    file.write(checksum.digest())
+
+
+class _Reader:
+    """Nothing that it gives can be trusted until `check_end` has passed."""
+
+    def __init__(self, file: BufferedIOBase, size: int) -> None:
+        self._file, self._size, self._checksum = file, size, xxhash.xxh3_64()
+
+    def header(self, of_type: type[T]) -> T:
+        try:
+            return msgspec.msgpack.decode(self.piece(int.from_bytes(self.piece(_NUMBER_BYTES))), type=of_type)
+        except msgspec.DecodeError as error:
+            raise ValueError(_DAMAGED) from error
+
+    def arrays(self, shapes: list[Shape]) -> list[NDArray[Any]]:
+        try:
+            return [np.frombuffer(self.piece(length * np.dtype(dtype).itemsize), dtype) for dtype, length in shapes]
+        except (TypeError, SyntaxError) as error:  # numpy raises the last for some dtypes
+            raise ValueError(_DAMAGED) from error
+
+    def piece(self, count: int) -> memoryview:
+        if not 0 <= count <= self._size:
+            raise ValueError(_DAMAGED)
+        piece = np.empty(count, np.uint8).data  # numpy asks for large pages, which fill and search faster
+        if self._file.readinto(piece) != count:
+            raise ValueError(_DAMAGED)
+        self._checksum.update(piece)
+        return piece.toreadonly()
+
+    def check_end(self) -> None:
+        if self._file.read() != self._checksum.digest():
+            raise ValueError(_DAMAGED)
