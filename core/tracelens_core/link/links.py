@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,7 +29,7 @@ class Links(NamedTuple):
 
 
 def find_links(store: Store, of_kind: Callable[[Kind], Ids], gpu: Ids) -> Links:
-    tables = msgspec.msgpack.encode(["links", VERSION, store.names, store.lanes])
+    tables = repr(("links", VERSION, store.names, store.lanes)).encode()
     inputs = [tables, *(column.data for column in vars(store.intervals).values())]
     return Links._make(cached_arrays(inputs, len(store.intervals), lambda: _link(store, of_kind, gpu)))
 
