@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,8 +24,6 @@ T = TypeVar("T")
 
 _TASKS_PER_WORKER = 3
 _PARENT_CHECK_SECONDS = 0.5
-_started_early: dict[int, Any] = {}
-"""Pools that wait for a `worker_pool` to take them over, by their number of workers."""
 
 
 class WorkerDied(MemoryError):
@@ -53,9 +50,11 @@ def worker_pool(processes: int, *, caller_helps: bool = False) -> Iterator[Start
     if processes < 2 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield lambda function, *arguments: partial(function, *arguments)
         return
+    from loky import ProcessPoolExecutor
+
     with TemporaryDirectory(prefix="tl-") as folder:
-        workers = processes - caller_helps
-        pool = _started_early.pop(workers, None) or _new_pool(workers)
+        workers, environment = processes - caller_helps, {"OPENBLAS_NUM_THREADS": "1"}
+        pool = ProcessPoolExecutor(workers, initializer=_begin, initargs=(os.getpid(),), env=environment)
         # Writing over a file is much quicker than making one, so those of finished tasks are used again.
         numbers, spare_files, unfinished = count(), list[Path](), set[Future[None]]()
 
@@ -74,34 +73,6 @@ def worker_pool(processes: int, *, caller_helps: bool = False) -> Iterator[Start
             yield start
         finally:
             pool.shutdown(kill_workers=True)
-
-
-@contextmanager
-def started_early(workers: int) -> Iterator[None]:
-    """Starts them now, for the first `worker_pool` of that size in the block. Leaving it ends them in any case."""
-    if workers < 1:
-        yield
-        return
-    _started_early[workers] = pool = _new_pool(workers)
-    try:
-        with _holding_ctrl_c():
-            for _ in range(workers):
-                pool.submit(_warm_up)
-        yield
-    finally:
-        if _started_early.pop(workers, None):
-            pool.shutdown(kill_workers=True)
-
-
-def _new_pool(workers: int) -> Any:
-    from loky import ProcessPoolExecutor
-
-    return ProcessPoolExecutor(workers, initializer=_begin, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"})
-
-
-def _warm_up() -> None:
-    for slow_to_import in ("numpy", "msgspec"):
-        import_module(slow_to_import)
 
 
 def _done_now(function: Callable[..., T], arguments: tuple[Any, ...]) -> Callable[[], T]:

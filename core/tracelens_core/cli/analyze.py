@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument
 
-from tracelens_core.cli.head_start import head_start
 from tracelens_core.toolkit import options
 from tracelens_core.toolkit.commands import Delivery, working
 
@@ -29,13 +28,12 @@ def analyze(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Show what limits the step, what to change first, and how fast it will be then."""
-    with head_start(traces, 1 if scheduler else jobs):
-        from tracelens_core import api
+    from tracelens_core import api
 
-        chosen = options.plugin_options(plugins, extension_files, settings)
-        delivery = Delivery(outputs, [*traces, *(eager or [])], chosen)
-        with working("Analysing") as progress:
-            results = api.analyze_fully(
-                traces, **chosen, gpu=gpu, step=step, eager=eager, jobs=jobs, scheduler=scheduler, progress=progress
-            )
+    chosen = options.plugin_options(plugins, extension_files, settings)
+    delivery = Delivery(outputs, [*traces, *(eager or [])], chosen)
+    with working("Analysing") as progress:
+        results = api.analyze_fully(
+            traces, **chosen, gpu=gpu, step=step, eager=eager, jobs=jobs, scheduler=scheduler, progress=progress
+        )
     delivery.deliver(results, table, top, as_json)

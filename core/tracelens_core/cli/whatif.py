@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tracelens_core.cli.head_start import head_start
 from tracelens_core.errors import TracelensError
 from tracelens_core.toolkit import options
 from tracelens_core.toolkit.commands import Delivery, working
@@ -42,26 +41,25 @@ def whatif(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Show how long the run would take after a change."""
-    with head_start(traces, 1 if scheduler else jobs):
-        from tracelens_core import api
+    from tracelens_core import api
 
-        factors, chosen = _factors(speedups or []), options.plugin_options(plugins, extension_files, settings)
-        delivery = Delivery(outputs, [*traces, *([like] if like else []), *(eager or [])], chosen)
-        with working("Simulating") as progress:
-            report = api.whatif(
-                traces,
-                speedups=factors,
-                findings=findings or (),
-                like=like,
-                rank=rank,
-                gpu=gpu,
-                step=step,
-                eager=eager,
-                jobs=jobs,
-                scheduler=scheduler,
-                progress=progress,
-                **chosen,
-            )
+    factors, chosen = _factors(speedups or []), options.plugin_options(plugins, extension_files, settings)
+    delivery = Delivery(outputs, [*traces, *([like] if like else []), *(eager or [])], chosen)
+    with working("Simulating") as progress:
+        report = api.whatif(
+            traces,
+            speedups=factors,
+            findings=findings or (),
+            like=like,
+            rank=rank,
+            gpu=gpu,
+            step=step,
+            eager=eager,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=progress,
+            **chosen,
+        )
     delivery.deliver(report, table, top, as_json)
 
 

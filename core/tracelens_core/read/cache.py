@@ -30,7 +30,7 @@ FEWEST_EVENTS = 200_000
 SMALLEST_FILE_BYTES = 1 << 20
 """A smaller file hardly ever holds that many, so it is not looked up."""
 
-_ENTRY = re.compile(r"[0-9a-f]{32}(?:-\d+)?\.(?:store|arrays)")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(?:store|arrays)")
 _STAGING = ".tl-store-"
 _ABANDONED_SECONDS = 3600
 
@@ -42,7 +42,7 @@ def cached(path: Path, reader: str, read: Callable[[], Store]) -> Store:
         return read()
     with path.open("rb") as file:
         content = file_digest(file, xxhash.xxh3_128).digest()
-    entry = folder / f"{_key([content, reader.encode()])}-{before.st_size}.store"
+    entry = folder / f"{_key([content, reader.encode()])}.store"
     with suppress(OSError, ValueError):
         return _open(entry, open_store)
 
@@ -52,13 +52,6 @@ def cached(path: Path, reader: str, read: Callable[[], Store]) -> Store:
     if is_unchanged and (events := len(store.intervals) + len(store.instants)) >= FEWEST_EVENTS:
         beside(partial(_keep, entry, partial(save_store, store)), events)  # the interpreter waits for it before it ends
     return store
-
-
-def may_hold(path: Path) -> bool:
-    """A quick guess, by the file's size."""
-    with suppress(OSError):
-        return (folder := _folder()) is not None and any(folder.glob(f"*-{path.stat().st_size}.store"))
-    return False
 
 
 def cached_arrays(inputs: Iterable[bytes | memoryview], events: int, compute: Callable[[], Arrays]) -> Arrays:
