@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from tracelens_core.cli import analyze, diff, plugins, tree, whatif
+from tracelens_core.cli.stopping import Terminated, stop_on_signals
 from tracelens_core.cli.tuning import tune_process
 from tracelens_core.errors import TracelensError
 
@@ -24,18 +24,10 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    signal.signal(signal.SIGTERM, _stop)
+    stop_on_signals()
     status = main(sys.argv[1:])
     gc.freeze()  # spares the interpreter a last collection
     sys.exit(status)
-
-
-class _Terminated(BaseException):
-    """Like Ctrl-C, it unwinds the stack, which removes temporary files and ends the workers."""
-
-
-def _stop(*_: object) -> None:
-    raise _Terminated
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -55,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
         return _pipe_closed()
     except KeyboardInterrupt:
         return 130
-    except _Terminated:
+    except Terminated:
         return 143
     except Exception as error:
         return _report(error, debug)
