@@ -33,10 +33,9 @@ def rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _values(column: pd.Series) -> list[Any]:
-    values, is_missing = column.tolist(), pd.isna(column.array)
-    if column.dtype.kind == "f":
-        is_missing = ~np.isfinite(column.to_numpy(float, na_value=np.nan))
-    elif column.dtype.kind == "O":
+    values, kind = column.tolist(), column.dtype.kind
+    is_missing = ~np.isfinite(column.to_numpy(float, na_value=np.nan)) if kind == "f" else pd.isna(column.array)
+    if kind == "O":
         values = [value.item() if hasattr(value, "item") else value for value in values]
     for row in np.flatnonzero(is_missing).tolist():
         values[row] = None

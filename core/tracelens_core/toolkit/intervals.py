@@ -147,17 +147,15 @@ def split_by(work: pd.DataFrame, column: str) -> dict[Hashable, Split]:
 
 
 def split_within(work: pd.DataFrame, starts: ArrayLike, ends: ArrayLike) -> list[Split]:
-    """The split of each interval of the clock, by whatever work ran in it, summed over the devices."""
+    """The split of each interval of the clock, by whatever of one device's work ran in it."""
     first, last = work["start_ns"].to_numpy(), work["end_ns"].to_numpy()
-    devices = [rows[np.argsort(first[rows], kind="stable")] for rows in map(np.flatnonzero, _on_each_device(work))]
-    lengths = np.asarray(ends, np.int64) - np.asarray(starts, np.int64)
+    order = np.argsort(first, kind="stable")
 
     def cover(*activities: str) -> Times:
-        counts = per_name(work["activity"], activities.__contains__)
-        chosen = (rows.compress(counts[rows]) for rows in devices)
-        return sum((overlap(starts, ends, first[own], last[own]) for own in chosen), np.zeros_like(lengths))
+        chosen = order.compress(per_name(work["activity"], activities.__contains__)[order])
+        return overlap(starts, ends, first[chosen], last[chosen])
 
-    return _splits(lengths * len(devices), cover)
+    return _splits(np.asarray(ends, np.int64) - np.asarray(starts, np.int64), cover)
 
 
 def _splits(spans: Times, cover: Callable[..., Times]) -> list[Split]:
