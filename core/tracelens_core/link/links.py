@@ -1,6 +1,6 @@
 """All that linking derives from a store. No plugin has a say in it, so a large trace's links are cached too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,9 +29,14 @@ class Links(NamedTuple):
 
 
 def find_links(store: Store, of_kind: Callable[[Kind], Ids], gpu: Ids) -> Links:
-    tables = repr(("links", VERSION, store.names, store.lanes)).encode()
-    inputs = [tables, *(column.data for column in vars(store.intervals).values())]
-    return Links._make(cached_arrays(inputs, len(store.intervals), lambda: _link(store, of_kind, gpu)))
+    return Links._make(cached_arrays(_inputs(store), len(store.intervals), lambda: _link(store, of_kind, gpu)))
+
+
+def _inputs(store: Store) -> Iterator[bytes | memoryview]:
+    """All that the links depend on. It is worked out only for a trace that is cached."""
+    yield repr(("links", VERSION, store.names, store.lanes)).encode()
+    for column in vars(store.intervals).values():
+        yield column.data
 
 
 def _link(store: Store, of_kind: Callable[[Kind], Ids], gpu: Ids) -> Links:
