@@ -7,16 +7,16 @@ from .api import (
     analyze as analyze,
     analyze_fully as analyze_fully,
     diff as diff,
+    list_plugins as list_plugins,
     load as load,
     load_analysis as load_analysis,
     memory as memory,
     save as save,
     whatif as whatif,
 )
-from .hooks.companions import Companions as Companions
-from .hooks.job import Job as Job
+from .hooks.job import Companions as Companions, Job as Job
 from .hooks.marker import KnownPlugin as KnownPlugin, hookimpl as hookimpl
-from .hooks.outputs import Output as Output, Results as Results
+from .hooks.outputs import Output as Output, Results as Results, View as View
 from .pipeline.saved_reports import is_saved_report as is_saved_report, to_json as to_json
 from .schema.collectives import Collective as Collective
 from .schema.dtypes import DTYPE_BYTES as DTYPE_BYTES, dtype_name as dtype_name
@@ -42,7 +42,7 @@ from .store.args import PackedArgs as PackedArgs
 from .store.builder import StoreBuilder as StoreBuilder
 from .store.columns import UNTIMED as UNTIMED, Coded as Coded, Interner as Interner, Lane as Lane
 from .store.source import Source as Source, error_context as error_context
-from .store.store import Store as Store
+from .store.store import SetAside as SetAside, Store as Store
 from .tree.tree import Tree as Tree
 from .util.errors import PluginError as PluginError, TraceError as TraceError, TracelensError as TracelensError
 from .util.workers import worker_pool as worker_pool

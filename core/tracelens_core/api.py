@@ -154,7 +154,8 @@ def diff(base: Report | PathLike, new: Report | PathLike, **choices: Unpack[Plug
     """What changed from one report to another. A path is analysed first."""
     chosen = cast(Choices, {**choices, "drawing": False})
     base, new = (side if isinstance(side, Report) else analyze(side, **chosen) for side in (base, new))
-    return cast(Report, options_of(chosen).registry().hooks.call("compare_reports", base=base, new=new))
+    call_hook = options_of(chosen).registry().hooks.call
+    return cast(Report, call_hook("compare_reports", base=base, new=new, call_hook=call_hook))
 
 
 def memory(
@@ -173,6 +174,21 @@ def save(report: Report | Results, *paths: PathLike, force: bool = False, **choi
     """Write a report as `-o` does. An output that needs the events takes what `analyze_fully` returns."""
     destinations = Destinations(paths, options_of(cast(Choices, choices)).registry(), force=force)
     destinations.write(report if isinstance(report, Results) else Results(report))
+
+
+def list_plugins(**choices: Unpack[PluginChoices]) -> list[dict[str, Any]]:
+    """Those that would run, as `tl plugins --json` has them: `order name version builtin hooks settings`."""
+    return [
+        {
+            "order": order,
+            "name": plugin.name,
+            "version": plugin.version,
+            "builtin": plugin.is_builtin,
+            "hooks": plugin.hooks,
+            "settings": plugin.settings.model_dump(mode="json") if plugin.settings else {},
+        }
+        for order, plugin in enumerate(options_of(cast(Choices, choices)).registry().plugins, 1)
+    ]
 
 
 def _for_notebook(report: Report) -> str:

@@ -1,6 +1,5 @@
 """From a tree to an `Analysis`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -10,7 +9,6 @@ import pandas as pd
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.analysis.collectives import find_collectives
 from tracelens_core.analysis.describing import Describer, Plugins
-from tracelens_core.analysis.devices import identify
 from tracelens_core.analysis.groups import find_groups
 from tracelens_core.analysis.modules import find_modules
 from tracelens_core.analysis.owners import InnerOps, find_owners, owner_signatures
@@ -24,10 +22,8 @@ from tracelens_core.tree.tree import Tree
 from tracelens_core.tree.work import compilations, launched_work
 
 
-def attribute(
-    graph: Graph, tree: Tree, plugins: Plugins, known: Sequence[GpuSpec], chosen: GpuSpec | None, only_step: int | None
-) -> Analysis:
-    """`known` are the devices to recognise, and `chosen` is the one that the user named."""
+def attribute(graph: Graph, tree: Tree, plugins: Plugins, chosen: GpuSpec | None, only_step: int | None) -> Analysis:
+    """`chosen` is the device that the user named."""
     models = plugins.models()
     found = in_order(plugins.steps(tree))
     # One that is asked for by its number is wanted all the same.
@@ -49,7 +45,7 @@ def attribute(
     signature = owner_signatures(graph, tree, work, inner)
     groups, columns = find_groups(graph, tree, work, signature, Describer(tree, plugins, models, inner))
 
-    device_name, identified = (None, None) if on_host else _device(tree, work, known)
+    device_name, identified = (None, None) if on_host else _device(tree, work, plugins)
     numbers = pd.array([*(step.number for step in steps), None], "Int64")
     analysis = Analysis(
         tree=tree,
@@ -67,15 +63,15 @@ def attribute(
     return replace(analysis, collectives=find_collectives(analysis, plugins))
 
 
-def _device(tree: Tree, work: pd.DataFrame, known: Sequence[GpuSpec]) -> tuple[str | None, GpuSpec | None]:
+def _device(tree: Tree, work: pd.DataFrame, plugins: Plugins) -> tuple[str | None, GpuSpec | None]:
     """The name of the devices that did the work, and their spec if they share one."""
     listed = tree.recording.devices
     used = set(work["device"].cat.categories)
     # ROCm numbers its agents with the CPUs first, so an id may be in no entry.
     devices = [device for device in listed if device.id in used] or listed
-    specs = [identify(device, known) for device in devices]
+    specs = [plugins.identify_gpu(device) for device in devices]
     name = ", ".join(dict.fromkeys(device.name for device in devices if device.name))
-    return name or None, specs[0] if specs and all(spec is specs[0] for spec in specs) else None
+    return name or None, specs[0] if specs and all(spec == specs[0] for spec in specs) else None
 
 
 def _host_work(graph: Graph, tree: Tree) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from tracelens_core.analysis.owners import InnerOps
 from tracelens_core.schema.collectives import Collective
 from tracelens_core.schema.events import Step
+from tracelens_core.schema.gpus import DeviceProperties, GpuSpec
 from tracelens_core.schema.kernels import KernelFacts
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.models import Cost, Models
@@ -30,6 +31,7 @@ class Plugins(Protocol):
 
     def steps(self, tree: Tree) -> list[Step]: ...
 
+    def identify_gpu(self, device: DeviceProperties) -> GpuSpec | None: ...
     def categorize(self, op: Op) -> str | None: ...
 
     def describe_kernel(self, name: str) -> KernelFacts: ...

@@ -12,7 +12,6 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from tracelens_core.cli import analyze, plugins
 from tracelens_core.cli.stopping import Terminated, stop_on_signals
 from tracelens_core.hooks.calling import Hooks
 from tracelens_core.hooks.discovery import (
@@ -73,10 +72,7 @@ def _app(first: str) -> Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_root)
-    app.command()(analyze.analyze)
-    app.add_typer(plugins.app, name="plugins")
-    if first not in _commands(app):
-        Hooks(load_builtins(BUILTINS_WITH_COMMANDS), {}).call("add_commands", app=app)
+    Hooks(load_builtins(BUILTINS_WITH_COMMANDS), {}).call("add_commands", app=app)
     if first not in _commands(app):
         _add_installed_commands(app, first)
     return app

@@ -1,5 +1,8 @@
 """How long each rank of a job waited in each collective."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -12,7 +15,7 @@ _MIN_LATE_START = 0.5
 """Of a step. A rank whose recording began less late than this may really have been late for the step."""
 
 
-def match_collectives(calls: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+def match_collectives(calls: pd.DataFrame, runs: pd.DataFrame, call_hook: Callable[..., Any]) -> pd.DataFrame:
     """Every rank's collectives, each with the `match` that its collective's rows share.
 
     `calls` has the columns of the table `collectives`, and `runs` those of `run`, each with a `rank`. These are added:
@@ -41,7 +44,7 @@ def match_collectives(calls: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     is_transfer = calls["name"].isin(TRANSFERS)
     if is_transfer.any():
         transfers = calls.assign(end=end, lane=calls.get("lane", 0))[is_transfer]
-        partner = pair_transfers(transfers, leads)
+        partner = pair_transfers(transfers, leads, call_hook)
         second = partner[(partner.map(partner) == partner.index) & (partner < partner.index)]
         calls.loc[second.index, "match"] = calls["match"][second].to_numpy()
         leads = clock_leads(calls)

@@ -1,29 +1,23 @@
 """Match each send with its receive, and find whose arrival each of them waited for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tracelens_core.collectives.clocks import JITTER_NS, MAX_DRIFT, ends_together_ns
-from tracelens_core.collectives.pairing import find_neighbours
 
 NONE = -1
 
 
-def pair_transfers(transfers: pd.DataFrame, leads: Mapping[int, int]) -> pd.Series:
-    """For each call, the index of its other side, or NONE.
-
-    A batch with both neighbours has one side on each of them, and names the better one's.
-    """
+def pair_transfers(transfers: pd.DataFrame, leads: Mapping[int, int], call_hook: Callable[..., Any]) -> pd.Series:
+    """For each call, the index of its other side, or NONE. Where no peer is recorded, the plugins are asked."""
     partner = _in_order(transfers)
     has_peer = (partner != NONE).groupby([transfers["rank"], transfers["lane"]]).transform("all")
-    neighbours = list(find_neighbours(transfers[~has_peer], leads))
-    partners = np.full(transfers.index.max() + 1, NONE)
-    for own, theirs in (found.rows for found in reversed(neighbours)):
-        partners[own] = theirs
-        partners[theirs] = own
-    return partner.where(partner != NONE, partners[transfers.index])
+    if has_peer.all() or (guessed := call_hook("pair_transfers", transfers=transfers[~has_peer], leads=leads)) is None:
+        return partner
+    return partner.where(partner != NONE, guessed.reindex(partner.index, fill_value=NONE))
 
 
 def _in_order(transfers: pd.DataFrame) -> pd.Series:

@@ -11,15 +11,16 @@ from tracelens_core.hooks.outputs import Output
 from tracelens_core.schema.collectives import Collective
 from tracelens_core.schema.contracts import checked_table
 from tracelens_core.schema.events import Step
-from tracelens_core.schema.findings import Finding
+from tracelens_core.schema.findings import Finding, Planned
 from tracelens_core.schema.gpus import GpuSpec
 from tracelens_core.schema.kernels import KernelFacts
 from tracelens_core.schema.roles import RoleNames, Roles
 from tracelens_core.schema.tables import Table
+from tracelens_core.simulation.waits import HostWaits, StreamWaits
 from tracelens_core.store.store import Store
 
 
-def _each(wanted: type, answer: Any, check: Callable[[Any], Any] | None = None) -> list[Any]:
+def _each(wanted: type | tuple[type, ...], answer: Any, check: Callable[[Any], Any] | None = None) -> list[Any]:
     items = [answer] if isinstance(answer, wanted) else list(answer)
     for item in items:
         if not isinstance(item, wanted):
@@ -67,6 +68,7 @@ CHECKS: dict[str, Check] = {
     "read_trace": partial(_one, Store),
     "list_trace_suffixes": partial(_each, str),
     "find_traces": _traces,
+    "check_store": partial(_one, Store),
     "declare_roles": _roles,
     "describe_collectives": partial(_each, Collective),
     "categorize_op": _text,
@@ -75,8 +77,11 @@ CHECKS: dict[str, Check] = {
     "give_verdict": _text,
     "dtype_bytes": _size,
     "find_steps": _steps,
+    "find_waits": partial(_each, (HostWaits, StreamWaits)),
     "add_gpus": partial(_each, GpuSpec),
+    "identify_gpu": partial(_one, GpuSpec),
     "add_findings": partial(_each, Finding),
+    "make_plan": partial(_each, Planned),
     "add_job_findings": partial(_each, Finding),
     "add_tables": partial(_each, Table, check=checked_table),
     "add_job_tables": partial(_each, Table, check=checked_table),

@@ -6,7 +6,7 @@ of an analysis also offers `settings`: the plugin's own `Settings` model, filled
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -17,23 +17,27 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from numpy.typing import ArrayLike
+    from pandas import DataFrame, Series
     from typer import Typer
 
     from tracelens_core.analysis.analysis import Analysis
-    from tracelens_core.hooks.companions import Companions
-    from tracelens_core.hooks.job import Job
+    from tracelens_core.hooks.job import Companions, Job
     from tracelens_core.hooks.marker import KnownPlugin
-    from tracelens_core.hooks.outputs import Output
+    from tracelens_core.hooks.outputs import Output, View
     from tracelens_core.schema.collectives import Collective
     from tracelens_core.schema.events import Step
-    from tracelens_core.schema.findings import Finding
-    from tracelens_core.schema.gpus import GpuSpec
+    from tracelens_core.schema.findings import Finding, Planned
+    from tracelens_core.schema.gpus import DeviceProperties, GpuSpec
     from tracelens_core.schema.kernels import KernelFacts
     from tracelens_core.schema.models import Models
     from tracelens_core.schema.ops import Op
     from tracelens_core.schema.report import Report
     from tracelens_core.schema.roles import RoleNames
     from tracelens_core.schema.tables import Table
+    from tracelens_core.simulation.replay import Replay
+    from tracelens_core.simulation.threads import Threads
+    from tracelens_core.simulation.tracks import Tracks
+    from tracelens_core.simulation.waits import HostWaits, StreamWaits
     from tracelens_core.store.source import Source
     from tracelens_core.store.store import Store
     from tracelens_core.tree.tree import Tree
@@ -63,6 +67,14 @@ def find_traces(folder: Path, settings: Any) -> Mapping[Path, Sequence[Path]] | 
 
     The last plugin is asked first, and the first answer that is not empty wins. The other files are not read as
     traces. Traces in subfolders count only if the folder itself has none.
+    """
+
+
+@hookspec(firstresult=True)
+def check_store(store: Store, settings: Any) -> Store | None:
+    """Give one process's store `without` the events that cannot be true, and with those as its `set_aside`.
+
+    The last plugin is asked first, and the first answer wins. Wrap the built-in answer to set more aside.
     """
 
 
@@ -145,8 +157,27 @@ def describe_collectives(tree: Tree, event_ids: ArrayLike, settings: Any) -> Seq
 
 
 @hookspec
+def find_waits(
+    analysis: Analysis, threads: Threads, tracks: Tracks, settings: Any
+) -> Iterable[HostWaits | StreamWaits] | None:
+    """Say when the host waited for the GPU, and which events waited for another stream's. Every plugin runs.
+
+    The simulation is built from the answers, so it cannot be asked here. It drops a wait that the recording
+    contradicts, and of two waits of the host that overlap it keeps the earlier. The types are in `toolkit.waits`.
+    """
+
+
+@hookspec
 def add_gpus(settings: Any) -> Iterable[GpuSpec] | None:
     """Describe devices, to be recognised in traces and named with `--gpu`. A later plugin's device wins a tie."""
+
+
+@hookspec(firstresult=True)
+def identify_gpu(device: DeviceProperties | str, known: Sequence[GpuSpec], settings: Any) -> GpuSpec | None:
+    """Give the spec of a recorded device, or of the text of `--gpu`; or return None to pass.
+
+    The last plugin is asked first, and the first answer wins. `known` are the devices of `add_gpus`.
+    """
 
 
 @hookspec
@@ -166,6 +197,17 @@ def word_advice(finding: Finding, analysis: Analysis, settings: Any) -> str | No
     """
 
 
+@hookspec(firstresult=True)
+def make_plan(
+    replay: Replay, of_ranks: Mapping[int, Sequence[Finding]], of_job: Sequence[Finding], settings: Any
+) -> Sequence[Planned] | None:
+    """Choose the findings that are worth making and put them in order, or return None to pass.
+
+    The last plugin is asked first, and the first answer wins. It runs for each rank alone, which then has the key 0,
+    and again for a job. `toolkit.replay` tells what changes gain.
+    """
+
+
 @hookspec
 def add_tables(analysis: Analysis, settings: Any) -> Iterable[Table] | None:
     """Add results. Every plugin runs, first to last, and a table replaces an earlier one of the same name.
@@ -173,6 +215,25 @@ def add_tables(analysis: Analysis, settings: Any) -> Iterable[Table] | None:
     Its `Layout` is all that the terminal, page, workbook, CSV and JSON need, and can ask for a plot and for a place
     on the default screen. Return nothing for a trace that lacks your framework, and never print. A table that
     replaces a built-in one must keep the [columns that `tl` relies on](tables.md).
+    """
+
+
+@hookspec(firstresult=True)
+def run_on_cluster(
+    task: Callable[[Path], Any], paths: Sequence[Path], address: str, plugins: Sequence[str], settings: Any
+) -> Iterable[tuple[Path, Any]] | None:
+    """Give each of a job's paths with `task(path)`, run at the address of `--scheduler`; or return None to pass.
+
+    The workers need the installed `plugins`. If one dies, its result is a list of one `TraceError`.
+    """
+
+
+@hookspec(firstresult=True)
+def pair_transfers(transfers: DataFrame, leads: Mapping[int, int], settings: Any) -> Series | None:
+    """For a job's sends and receives whose peers are not recorded, give the index of each one's other side, or -1.
+
+    The last plugin is asked first, and the first answer wins. `transfers` has `rank group lane step end duration_ns`,
+    and `leads` says how far each rank's clock is ahead, where collectives show it.
     """
 
 
@@ -216,8 +277,11 @@ def answer_whatif(
 
 
 @hookspec(firstresult=True)
-def compare_reports(base: Report, new: Report, settings: Any) -> Report | None:
-    """Make the report of `tl diff`, or return None to pass. Wrap the built-in answer to add a table to it."""
+def compare_reports(base: Report, new: Report, call_hook: Callable[..., Any], settings: Any) -> Report | None:
+    """Make the report of `tl diff`, or return None to pass. Wrap the built-in answer to add a table to it.
+
+    `call_hook` asks the plugins, as that of a `Tree` does.
+    """
 
 
 @hookspec(firstresult=True)
@@ -229,6 +293,11 @@ def report_memory(
     settings: Any,
 ) -> Report | None:
     """Make the report of `tl memory` on one side or two, or return None to pass. `choices` are `analyze`'s options."""
+
+
+@hookspec(firstresult=True)
+def print_report(report: Report, view: View, settings: Any) -> bool | None:
+    """Print what a command's user asked to see and return True, or return None to pass."""
 
 
 @hookspec

@@ -1,12 +1,14 @@
-"""The ranks of one run, each already analysed. A single trace is a job of one rank, which has the key 0."""
+"""Several recordings, as hooks are given them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.schema.findings import Finding, Planned
 from tracelens_core.schema.recording import Notice
 from tracelens_core.schema.report import Report, with_types
@@ -17,6 +19,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Job:
+    """The ranks of one run, each already analysed. A single trace is a job of one rank, which has the key 0."""
+
     reports: dict[int, Report]
     """By rank, in order."""
     notices: list[Notice] = field(default_factory=list)
@@ -30,6 +34,11 @@ class Job:
     extracts: dict[int, Any] = field(default_factory=dict, repr=False)
     """By rank, what the hook `prepare_whatif` gave. Only a `Session`'s job has them."""
     _computed: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def on_host(self) -> bool:
+        """Its ranks have no GPU events. A job is never of both kinds."""
+        return all(report.subject.on_host for report in self.reports.values())
 
     def stacked(self, table: str) -> pd.DataFrame:
         """All ranks' rows of a table, with a `rank` column. Treat it as read-only."""
@@ -62,3 +71,13 @@ def stack_ranks(frames: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
     rows = with_types(rows).drop(columns="rank", errors="ignore")
     rows.insert(0, "rank", np.repeat(np.array(list(frames), int), [len(frame) for frame in frames.values()]))
     return rows
+
+
+@dataclass(frozen=True)
+class Companions:
+    """Other recordings that the user gave beside a trace."""
+
+    eager: tuple[Path, ...]
+    """The files that `--eager` names."""
+    analyze: Callable[[Path | None], Analysis]
+    """A file's analysis, or for None this trace's: with the same plugins, but whole, and without companions."""

@@ -1,9 +1,9 @@
-"""A kind of file that `-o` can write, and what it is written from."""
+"""What becomes of a report: the files that `-o` writes, and what a command prints."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.hooks.job import Job
@@ -41,3 +41,14 @@ class Output:
     def __post_init__(self) -> None:
         if self.suffix != FOLDER and not self.suffix.startswith("."):
             raise ValueError(f"an output's suffix begins with a dot, or is /, unlike {self.suffix!r}")
+
+
+class View(NamedTuple):
+    """What a command's user asked to see of a report."""
+
+    table: str | None = None
+    """One of its tables, or `notices`; None for the first screen."""
+    top: int | None = None
+    """How many of that table's rows: 0 for all, and None for the default."""
+    as_json: bool = False
+    brief: bool = False

@@ -20,6 +20,7 @@ from tracelens_core.schema.collectives import Collective
 from tracelens_core.schema.dtypes import dtype_name
 from tracelens_core.schema.events import Step
 from tracelens_core.schema.findings import Finding
+from tracelens_core.schema.gpus import DeviceProperties, GpuSpec
 from tracelens_core.schema.kernels import KernelFacts
 from tracelens_core.schema.models import Models
 from tracelens_core.schema.ops import Op
@@ -80,6 +81,10 @@ class Registry:
 
     def describe_collectives(self, tree: Tree, event_ids: ArrayLike) -> list[Collective]:
         return self.hooks.call("describe_collectives", tree=tree, event_ids=event_ids) or []
+
+    def identify_gpu(self, device: DeviceProperties | str) -> GpuSpec | None:
+        spec: GpuSpec | None = self.hooks.call("identify_gpu", device=device, known=self.collect("add_gpus"))
+        return spec
 
     def describe_kernel(self, name: str) -> KernelFacts:
         return self.hooks.call("describe_kernel", name=name) or KernelFacts()

@@ -9,7 +9,6 @@ from typing import cast
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.hooks.outputs import Results
 from tracelens_core.pipeline.assembling import assemble, list_files
-from tracelens_core.pipeline.cluster import run_on_cluster
 from tracelens_core.pipeline.combining import combine, combine_notices
 from tracelens_core.pipeline.local import default_jobs, run_locally
 from tracelens_core.pipeline.rank import Outcome, Process, Rank, analyze_file, analyze_store, rank_of
@@ -42,7 +41,8 @@ def analyze_job(
     files, others = list_files(paths, registry)
     if scheduler:
         installed = registry.added_names[: len(registry.added_names) - len(options.extension_files)]
-        results = run_on_cluster(files, options, installed, scheduler)
+        task = partial(analyze_file, options=_for_other_machines(options, installed))
+        results = registry.hooks.call("run_on_cluster", task=task, paths=files, address=scheduler, plugins=installed)
     else:
         task = partial(analyze_file, options=options)
         results = run_locally(task, files, jobs or default_jobs(files))
@@ -52,6 +52,17 @@ def analyze_job(
         if progress:
             progress(len(outcomes), len(files))
     return _as_job([outcome for path in files for outcome in outcomes[path]], others, options)
+
+
+def _for_other_machines(options: Options, plugins: Sequence[str]) -> Options:
+    """A worker has another working directory, and may have more plugins."""
+    is_file = options.gpu and Path(options.gpu).is_file()
+    return replace(
+        options,
+        plugins=tuple(plugins),
+        extension_files=tuple(path.absolute() for path in options.extension_files),
+        gpu=str(Path(options.gpu).absolute()) if options.gpu and is_file else options.gpu,
+    )
 
 
 def _as_job(outcomes: list[Outcome], others: list[Path], options: Options, store: Store | None = None) -> Results:

@@ -14,7 +14,6 @@ from tracelens_core.schema.recording import Notice
 from tracelens_core.schema.report import Report, Subject
 from tracelens_core.schema.tables import Layout, Table
 from tracelens_core.simulation.joint import joint_replay
-from tracelens_core.simulation.plan import make_plan
 from tracelens_core.simulation.replay import Replay
 
 _OF_A_RANK_ALONE = ("other_ranks_keep_up",)
@@ -44,12 +43,13 @@ def _planned_together(ranks: dict[int, Rank], notices: list[Notice], registry: R
     job = Job({rank: own.report for rank, own in ranks.items()}, notices)
     job.extracts.update({rank: own.extract for rank, own in ranks.items()})
     calls = stack_ranks({rank: own.collectives for rank, own in ranks.items()})
-    collectives = match_collectives(calls, job.stacked("run"))
+    collectives = match_collectives(calls, job.stacked("run"), registry.hooks.call)
     replay = joint_replay({rank: own.dependencies for rank, own in ranks.items()}, collectives)
     job = replace(job, collectives=collectives, replay=replay)
 
     findings = registry.collect("add_job_findings", job=job)
-    plan = make_plan(replay, {rank: own.findings for rank, own in ranks.items()}, findings)
+    of_ranks = {rank: own.findings for rank, own in ranks.items()}
+    plan = registry.hooks.call("make_plan", replay=replay, of_ranks=of_ranks, of_job=findings)
     return replace(job, findings=findings, plan=plan)
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.analysis.attribution import attribute
-from tracelens_core.analysis.devices import choose
-from tracelens_core.hooks.companions import Companions
+from tracelens_core.hooks.job import Companions
 from tracelens_core.hooks.registry import Registry
 from tracelens_core.pipeline.sharing import with_short_paths
 from tracelens_core.schema.report import Report, Subject
-from tracelens_core.simulation.plan import make_plan, with_change
+from tracelens_core.simulation.changes import with_change
 from tracelens_core.simulation.simulation import Simulation
 from tracelens_core.store.source import Source, error_context
 from tracelens_core.store.store import Store
@@ -46,8 +45,8 @@ class Pipeline:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.registry = options.registry()
-        self._known_gpus = self.registry.collect("add_gpus")
-        self._chosen_gpu = choose(options.gpu, self._known_gpus) if options.gpu else None  # fails before a long read
+        # Now, so that a wrong name fails before a long read.
+        self._chosen_gpu = self.registry.identify_gpu(options.gpu) if options.gpu else None
 
     def read(self, source: Source) -> Store:
         with error_context(source.path):
@@ -57,8 +56,9 @@ class Pipeline:
         return with_short_paths(store).with_recording(path=str(source.path).encode(errors="replace").decode())
 
     def link(self, store: Store) -> tuple[Graph, Tree]:
-        graph = Graph(store, self.registry.roles(), self.registry.running)
-        tree = Tree(graph, self.registry.itemsize)
+        sound = self.registry.hooks.call("check_store", store=store) or store
+        graph = Graph(sound, self.registry.roles(), self.registry.running)
+        tree = Tree(graph, self.registry.itemsize, self.registry.hooks.call)
         companions = Companions(self.options.eager, partial(self._companion, store))
         self.registry.hooks.call("post_process_tree", tree=tree, companions=companions)
         for suggestion in tree.suggestions:
@@ -67,7 +67,7 @@ class Pipeline:
 
     def attribute(self, store: Store) -> Analysis:
         graph, tree = self.link(store)
-        analysis = attribute(graph, tree, self.registry, self._known_gpus, self._chosen_gpu, self.options.step)
+        analysis = attribute(graph, tree, self.registry, self._chosen_gpu, self.options.step)
         for message in self.registry.conflicts:
             tree.notice("plugin_conflict", message)
         return analysis
@@ -79,7 +79,7 @@ class Pipeline:
         simulation = analysis.once(Simulation)
         found = self.registry.collect("add_findings", analysis=analysis)
         findings = [with_change(self.registry.worded(finding, analysis), simulation.dependencies) for finding in found]
-        plan = make_plan(simulation.replay, {0: findings})
+        plan = self.registry.hooks.call("make_plan", replay=simulation.replay, of_ranks={0: findings}, of_job=())
         return replace(analysis, findings=findings, plan=plan, drawing=self.options.drawing)
 
     def report(self, analysis: Analysis) -> Report:

@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.analysis.run import Run, on_longest_device, span_of
-from tracelens_core.simulation import cross_stream_rules, host_rules, stream_rules
+from tracelens_core.simulation import host_rules, stream_rules
 from tracelens_core.simulation.edges import ORIGIN, AllEdges, Dependencies, Edges
 from tracelens_core.simulation.host import find_chain
 from tracelens_core.simulation.nodes import Nodes
 from tracelens_core.simulation.threads import find_threads
 from tracelens_core.simulation.tracks import lay_out
+from tracelens_core.simulation.waits import HostWaits, StreamWaits
 from tracelens_core.util.intervals import Times, union
 from tracelens_core.util.searching import batches
 
 RULES: list[Callable[[Nodes], Edges]] = [
     stream_rules.stream_order,
-    cross_stream_rules.stream_waits,
-    cross_stream_rules.late_starts,
+    stream_rules.stream_waits,
     stream_rules.launches,
     stream_rules.branches,
     host_rules.blocking_calls,
@@ -48,7 +48,10 @@ def build(analysis: Analysis) -> Built:
     steps = analysis.steps
     threads = find_threads(analysis)
     tracks = lay_out(work)
-    nodes = Nodes(analysis.tree, work, find_chain(analysis, threads, tracks), tracks, run)
+    answers = analysis.tree.call_hook("find_waits", analysis=analysis, threads=threads, tracks=tracks)
+    waits = [each for answer in answers for each in answer]
+    host = find_chain(analysis, threads, [each for each in waits if isinstance(each, HostWaits)])
+    nodes = Nodes(analysis.tree, work, host, tracks, run, [each for each in waits if isinstance(each, StreamWaits)])
     span, is_in_span = _longest_device(nodes, run)
     span_ends = nodes.end_of(_last_on_tracks(nodes, is_in_span))
     parts = [stream_rules.own_work(nodes), host_rules.host_work(nodes), *(rule(nodes) for rule in RULES)]
@@ -56,7 +59,7 @@ def build(analysis: Analysis) -> Built:
     times = nodes.times
     host_lanes = nodes.host.lanes
     blocking_calls = nodes.host.blocking.drop(columns=["awaited", "resumed_ns", "node"])
-    del nodes, tracks, threads  # they take as much memory as the edges
+    del nodes, host, tracks, threads, waits, answers  # they take as much memory as the edges
 
     parts.append(_from_the_origin(parts, len(times)))
     slack, binding = _slack(times, parts)

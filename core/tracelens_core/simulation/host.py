@@ -12,14 +12,10 @@ from numpy.typing import NDArray
 
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.simulation.edges import ORIGIN, Indices
-from tracelens_core.simulation.inferred_waits import inferred_waits
-from tracelens_core.simulation.known_waits import known_waits
-from tracelens_core.simulation.threads import Threads
-from tracelens_core.simulation.tracks import Tracks
+from tracelens_core.simulation.threads import Threads, launch_returns
+from tracelens_core.simulation.waits import WAITS_BETWEEN_CALLS, HostWaits
 from tracelens_core.util.intervals import Times
 from tracelens_core.util.searching import positions
-
-_BETWEEN_CALLS = ("spin", "thread")
 
 
 @dataclass(frozen=True)
@@ -38,14 +34,14 @@ class HostChain:
     own work, and the `node` at which it begins. The next node is its end."""
 
 
-def find_chain(analysis: Analysis, threads: Threads, tracks: Tracks) -> HostChain:
+def find_chain(analysis: Analysis, threads: Threads, waits: list[HostWaits]) -> HostChain:
     work = analysis.on_device.work
     launch = work["launch"].to_numpy()
     launches = threads.launches
-    blocking = _waits(analysis, threads, tracks)
+    blocking = _blocking(analysis, threads, waits)
 
     # A helper thread's launch during a wait leaves the chain where that wait begins.
-    waits_itself = np.isin(launches["id"], blocking["id"][~blocking["reason"].isin(_BETWEEN_CALLS)])
+    waits_itself = np.isin(launches["id"], blocking["id"][~blocking["reason"].isin(WAITS_BETWEEN_CALLS)])
     plain = launches.loc[~_inside(launches["start_ns"].to_numpy(), blocking) & ~waits_itself, ["lane", "start_ns"]]
     # At one moment, a wait ends before anything else happens, and the next begins after it.
     times = np.concatenate([blocking["end_ns"], threads.marks, plain["start_ns"], blocking["start_ns"]])
@@ -64,21 +60,18 @@ def find_chain(analysis: Analysis, threads: Threads, tracks: Tracks) -> HostChai
         times=times[order].astype(np.int64, copy=False),
         lanes=lanes[order].astype(np.int32),
         launch_nodes=np.where(launch >= 0, launch_nodes, ORIGIN),
-        launch_returns=analysis.tree.column(np.where(launch >= 0, launch, work["id"]), "end_ns"),
+        launch_returns=launch_returns(analysis),
         blocking=blocking,
     )
 
 
-def _waits(analysis: Analysis, threads: Threads, tracks: Tracks) -> pd.DataFrame:
-    """Those of the leading threads during which the host did nothing else. They do not overlap."""
-    known = known_waits(analysis, threads, tracks)
-    inferred = inferred_waits(analysis, threads, tracks, known)
-    waits = known[known["lane"].isin(threads.leading)]
-    if len(inferred):
-        # A poll lies in a silent pause, and says more than that does.
-        is_silent = inferred["reason"].isin(_BETWEEN_CALLS)
-        inferred = inferred[~(is_silent & _holds_another(inferred, inferred[inferred["reason"] == "poll"]))]
-        waits = pd.concat([waits.astype({"name": object}), inferred]).astype({"name": "category"})
+def _blocking(analysis: Analysis, threads: Threads, found: list[HostWaits]) -> pd.DataFrame:
+    """The waits of the leading threads during which the host did nothing else. They do not overlap."""
+    waits = pd.concat([pd.DataFrame(each._asdict()) for each in found], ignore_index=True)
+    waits = waits[waits["lane"].isin(threads.leading)]
+    waits = waits.assign(
+        name=analysis.tree.column(waits["id"], "name"), duration_ns=waits["end_ns"] - waits["start_ns"]
+    )
     if threads.launches.empty:
         return waits.iloc[:0]
     if analysis.only_step is not None:
@@ -91,11 +84,6 @@ def _waits(analysis: Analysis, threads: Threads, tracks: Tracks) -> pd.DataFrame
     waits = waits.sort_values("start_ns", kind="stable")
     is_first = waits["start_ns"] >= waits["end_ns"].cummax().shift(fill_value=np.iinfo(np.int64).min)
     return pd.DataFrame(waits[is_first]).reset_index(drop=True)
-
-
-def _holds_another(waits: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
-    starts = np.sort(others["start_ns"])
-    return np.searchsorted(starts, waits["end_ns"]) > np.searchsorted(starts, waits["start_ns"])
 
 
 def _inside(moments: Times, calls: pd.DataFrame) -> np.ndarray:

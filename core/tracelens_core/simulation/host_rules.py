@@ -4,9 +4,9 @@ import numpy as np
 
 from tracelens_core.schema.roles import Role
 from tracelens_core.simulation.edges import Edges, Indices
-from tracelens_core.simulation.known_waits import CLOCK_TOLERANCE_NS
 from tracelens_core.simulation.nodes import Nodes
 from tracelens_core.simulation.tracks import NONE
+from tracelens_core.simulation.waits import CLOCK_TOLERANCE_NS
 from tracelens_core.util.grouping import per_name
 
 

@@ -11,6 +11,7 @@ from tracelens_core.analysis.run import Run
 from tracelens_core.simulation.edges import ORIGIN, Indices
 from tracelens_core.simulation.host import HostChain
 from tracelens_core.simulation.tracks import Tracks
+from tracelens_core.simulation.waits import StreamWaits
 from tracelens_core.tree.tree import Tree
 from tracelens_core.util.intervals import Times
 
@@ -22,6 +23,7 @@ class Nodes:
     host: HostChain
     tracks: Tracks
     run: Run
+    stream_waits: list[StreamWaits]
 
     def start_of(self, rows: ArrayLike) -> NDArray[np.int32]:
         return 1 + len(self.host.times) + 2 * self._index[np.asarray(rows, np.intp)]

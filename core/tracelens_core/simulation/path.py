@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from tracelens_core.simulation.building import Built
 from tracelens_core.simulation.edges import HOST, ORIGIN, Dependencies
 from tracelens_core.simulation.junctions import Numbers
-from tracelens_core.simulation.stream_rules import LONGEST_LATENCY_NS
+from tracelens_core.simulation.waits import LONGEST_LATENCY_NS
 from tracelens_core.util.intervals import Times
 from tracelens_core.util.searching import batches
 

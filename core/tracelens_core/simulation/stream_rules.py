@@ -1,16 +1,13 @@
-"""What a GPU event waits for: its launch, and the event before it on its stream."""
+"""What a GPU event waits for: its launch, the event before it on its stream, and other streams."""
 
 import numpy as np
 
 from tracelens_core.simulation.edges import Edges
 from tracelens_core.simulation.nodes import Nodes
 from tracelens_core.simulation.tracks import NONE
+from tracelens_core.simulation.waits import LONGEST_LATENCY_NS, QUEUED_GAP_NS
 from tracelens_core.util.intervals import Times
 
-QUEUED_GAP_NS = 10_000
-"""A kernel that was queued follows the one before it sooner than this."""
-LONGEST_LATENCY_NS = 30_000
-"""From a cause to its effect, such as from a launch's return to its kernel's start. ROCm takes up to 24 µs."""
 _LONGEST_STAGING_NS = 1_000_000
 """The most host work that a blocking copy does before its transfer begins."""
 
@@ -27,6 +24,17 @@ def stream_order(nodes: Nodes) -> Edges:
     gaps = tracks.starts[rows] - tracks.ends[tracks.previous[rows]]
     usual_gap = _median(gaps[gaps < QUEUED_GAP_NS])
     return Edges.of(nodes.end_of(tracks.previous[rows]), nodes.start_of(rows), latency=usual_gap)
+
+
+def stream_waits(nodes: Nodes) -> Edges:
+    """Those that the plugins found, wherever the recording agrees with them."""
+    parts = [Edges.of([], [])]
+    for waits in nodes.stream_waits:
+        earlier, later = np.asarray(waits, np.intp)
+        agrees = (earlier != NONE) & (later != NONE) & (earlier != later)
+        agrees &= nodes.tracks.ends[earlier] <= nodes.tracks.starts[later]
+        parts.append(Edges.of(nodes.end_of(earlier[agrees]), nodes.start_of(later[agrees])))
+    return Edges.joined(parts)
 
 
 def launches(nodes: Nodes) -> Edges:

@@ -49,6 +49,12 @@ def calls_in_order(tree: Tree, ids: np.ndarray) -> pd.DataFrame:
     return tree.table(ids[order], "id", "name", "lane", "start_ns", "duration_ns", "end_ns")
 
 
+def launch_returns(analysis: Analysis) -> Times:
+    """For each GPU event, when its launch returned; without one, its own end."""
+    work = analysis.on_device.work
+    return np.asarray(analysis.tree.column(np.where(work["launch"] >= 0, work["launch"], work["id"]), "end_ns"))
+
+
 def _busiest(analysis: Analysis) -> np.ndarray:
     by_thread = analysis.work.groupby("lane")["duration_ns"].sum()
     return np.array([by_thread.idxmax() if len(by_thread) else 0])

@@ -58,10 +58,9 @@ def _key(content: str, reader: str) -> str:
 
 def _open(entry: Path) -> Store:
     with entry.open("rb") as file:
-        facts = os.fstat(file.fileno())
-        if hasattr(os, "getuid") and facts.st_uid != os.getuid():
+        if hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
             raise PermissionError("it is another user's")
-        store = open_store(file, facts.st_size)
+        store = open_store(file)
     with suppress(OSError):
         entry.touch()  # the least recently used go first
     return store
@@ -78,7 +77,7 @@ def _write(entry: Path, store: Store) -> None:
     with TemporaryDirectory(prefix=_STAGING, dir=entry.parent) as staging:
         staged = Path(staging, entry.name)
         staged.touch(mode=0o600)
-        with staged.open("wb") as file:
+        with staged.open("w+b") as file:
             save_store(store, file)
         if staged.stat().st_size <= LARGEST_CACHE_BYTES:
             staged.replace(entry)

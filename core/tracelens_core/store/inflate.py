@@ -17,10 +17,16 @@ from typing import Any, cast
 from isal import isal_zlib
 from xopen import xopen, zstd  # type: ignore[attr-defined]
 
-from tracelens_core.store import limits
 from tracelens_core.util.errors import TraceError
 
 STDIN = Path("-")
+
+# Each limit lies far above what a profiler writes; docs/limits.md gives the reasons.
+MAX_INFLATED_BYTES = 64 << 30
+MAX_INFLATION_RATIO = 200
+"""Applies from INFLATION_GRACE_BYTES on. Traces shrink 10 to 50 times."""
+INFLATION_GRACE_BYTES = 256 << 20
+
 _BLOCKS_AHEAD = 2
 _SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 """zstd may begin with one, as pzstd's does."""
@@ -94,7 +100,7 @@ def _opened(path: Path) -> Iterator[tuple[RawIOBase, BufferedIOBase]]:
 
 
 def _check_size(inflated: int, consumed: int) -> None:
-    if inflated > limits.MAX_INFLATED_BYTES:
-        raise TraceError(f"it holds more than the limit of {limits.MAX_INFLATED_BYTES >> 30} GiB; record fewer steps")
-    if inflated > max(limits.INFLATION_GRACE_BYTES, consumed * limits.MAX_INFLATION_RATIO):
-        raise TraceError(f"it inflates more than {limits.MAX_INFLATION_RATIO} times, which no profiler trace does")
+    if inflated > MAX_INFLATED_BYTES:
+        raise TraceError(f"it holds more than the limit of {MAX_INFLATED_BYTES >> 30} GiB; record fewer steps")
+    if inflated > max(INFLATION_GRACE_BYTES, consumed * MAX_INFLATION_RATIO):
+        raise TraceError(f"it inflates more than {MAX_INFLATION_RATIO} times, which no profiler trace does")

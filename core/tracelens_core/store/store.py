@@ -1,7 +1,7 @@
 """A recording as parallel arrays. No Python object is kept per event."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,19 @@ class Instants(_Columns):
     args: Numbers
 
 
+class SetAside(NamedTuple):
+    """An event that cannot be true, and is in no figure."""
+
+    name: str
+    kind: Kind
+    reason: str
+    start_ns: int | None
+    duration_ns: int | None
+    plausible_ns: int | None
+    """The most that fits before the next event on the stream."""
+    correlation: int
+
+
 @dataclass(frozen=True)
 class Store:
     """The columns, and the tables that their integers point into. A `StoreBuilder` makes one."""
@@ -70,6 +83,13 @@ class Store:
     args: ArgsArchive
     recording: Recording
     notices: tuple[Notice, ...]
+    set_aside: tuple[SetAside, ...] = ()
+
+    def without(self, rows: NDArray[np.intp]) -> Self:
+        """Without some of the intervals."""
+        if not rows.size:
+            return self
+        return replace(self, intervals=self.intervals.take(np.delete(np.arange(len(self.intervals)), rows)))
 
     def with_recording(self, **changes: object) -> Self:
         return replace(self, recording=self.recording.model_copy(update=changes))

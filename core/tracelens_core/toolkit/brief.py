@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel
 
-from tracelens_core.display import plan_text
-from tracelens_core.display.breakdown import Breakdown, category_breakdown, run_breakdown
-from tracelens_core.display.headline import Row, run_facts, table_rows
-from tracelens_core.display.top_ops import top_ops
+from tracelens_core.pipeline.sharing import for_sharing
 from tracelens_core.schema.report import Report
+from tracelens_core.toolkit import plan_text
+from tracelens_core.toolkit.breakdown import Breakdown, category_breakdown, run_breakdown
 from tracelens_core.toolkit.contents import head_of, leading_tables
+from tracelens_core.toolkit.headline import Row, run_facts, table_rows
+from tracelens_core.toolkit.top_ops import top_ops
 from tracelens_core.util.formatting import short_name
 from tracelens_core.util.text import cut_at_word
 
@@ -76,6 +77,7 @@ class Brief(BaseModel, use_attribute_docstrings=True):
 
 def brief_of(report: Report, explained: int | None = 3) -> Brief:
     """It has every finding, but the evidence and advice of only so many."""
+    report = for_sharing(report)
     head = head_of(report)
     shown = leading_tables(report) | ({"whatif": len(report.tables["whatif"])} if "whatif" in report.tables else {})
     tables = {name: table_rows(report, name)[:rows] for name, rows in shown.items()}

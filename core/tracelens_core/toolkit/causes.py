@@ -7,6 +7,7 @@ from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.roles import Role
 from tracelens_core.simulation.simulation import Simulation
+from tracelens_core.simulation.waits import WAITS_BETWEEN_CALLS
 from tracelens_core.toolkit.places import launching_threads as launching_threads
 from tracelens_core.toolkit.uploads import silences_before_uploads
 from tracelens_core.tree.work import compilations
@@ -15,8 +16,6 @@ from tracelens_core.util.intervals import union
 
 LONG_INTERVAL_NS = 1_000_000
 """With so long between two launches, the host is doing something else than launching."""
-WAITS_BETWEEN_CALLS = ("spin", "thread")
-"""The reasons of `Simulation.blocking_calls` whose `id` is not the wait itself, but the launch after it."""
 _RIGHT_AFTER_NS = 100_000
 """A launch that begins this soon after the profiler asked for a buffer, and takes longer, is filling it."""
 _SLOW_CALL_NS = 500_000

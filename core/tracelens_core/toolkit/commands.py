@@ -7,11 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from tracelens_core.toolkit.options import SCREEN_ROWS
 from tracelens_core.util.errors import TracelensError
 
 if TYPE_CHECKING:
@@ -69,41 +67,31 @@ class OutputWriter:
         from tracelens_core.api import options_of
         from tracelens_core.pipeline.destinations import Destinations
 
-        self._destinations = None
-        if outputs:
-            with redirect_stdout(sys.stderr):
-                options = options_of(cast(Any, plugin_options))
-                self._destinations = Destinations(
-                    outputs, options.registry(), [*inputs, *options.extension_files], force
-                )
+        with redirect_stdout(sys.stderr):
+            options = options_of(cast(Any, plugin_options))
+            self._registry = options.registry()
+            protected = [*inputs, *options.extension_files]
+            self._destinations = Destinations(outputs or (), self._registry, protected, force)
 
     def write(
         self, results: Report | Results, table: str | None, top: int | None, as_json: bool, brief: bool = False
     ) -> None:
-        from tracelens_core.hooks.outputs import Results
+        from tracelens_core.hooks.outputs import Results, View
 
         results = results if isinstance(results, Results) else Results(results)
         report = results.report
-        for_reading = [name for name in report.tables if not report.layouts[name].for_drawing]
         if table not in (None, "notices", *report.tables):
+            for_reading = [name for name in report.tables if not report.layouts[name].for_drawing]
             raise TracelensError(f"--table {table}: the report has {', '.join(for_reading)} and notices")
         if brief and table:
             raise TracelensError("--brief gives the first screen, so it takes no --table; use --json for that")
-        self._write_files(results)
-        if brief:
-            _print_brief(report)
-        elif as_json and table:
-            _print_json(report, [table] if table in report.tables else [], top or None)
-        elif as_json:
-            _print_json(report, for_reading, None)
-        else:
-            _print(report, table, SCREEN_ROWS if top is None else top)
+        if self._destinations.planned:
+            self._write_files(results)
+        self._registry.hooks.call("print_report", report=report, view=View(table, top, as_json, brief))
 
     def _write_files(self, results: Results) -> None:
         from tracelens_core.util.formatting import printable
 
-        if not self._destinations:
-            return
         with redirect_stdout(sys.stderr):
             self._destinations.write(results)
         for written in self._destinations.planned:
@@ -112,29 +100,3 @@ class OutputWriter:
             )
             stale = f"; not from this report: {', '.join(others[:5])}" if others else ""
             print(printable(f"wrote {Path(written.given)}{stale}"), file=sys.stderr)
-
-
-def _print_brief(report: Report) -> None:
-    from tracelens_core.pipeline.sharing import for_sharing
-    from tracelens_core.toolkit.brief import brief_of
-
-    sys.stdout.buffer.write(brief_of(for_sharing(report)).model_dump_json().encode() + b"\n")
-
-
-def _print_json(report: Report, names: list[str], rows: int | None) -> None:
-    from tracelens_core.pipeline.saved_reports import to_json
-
-    tables = {name: report.tables[name].iloc[:rows] for name in names}
-    layouts = {name: report.layouts[name] for name in names}
-    sys.stdout.buffer.write(to_json(replace(report, tables=tables, layouts=layouts)))
-
-
-def _print(report: Report, table: str | None, top: int) -> None:
-    from tracelens_core.display import terminal
-
-    if table == "notices":
-        terminal.print_notices(report, console())
-    elif table:
-        terminal.print_table(report, table, console(), top)
-    else:
-        terminal.print_screen(report, console())

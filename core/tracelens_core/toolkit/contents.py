@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from tracelens_core.display.headline import describe_limit, describe_subject, table_rows
-from tracelens_core.display.whatif_text import describe_answer
 from tracelens_core.schema.report import Report
+from tracelens_core.toolkit.headline import describe_limit, describe_subject, table_rows
+from tracelens_core.toolkit.whatif_text import describe_answer
 
 _TABLE_OPTION = re.compile(r" ?\(([^()]*?):? ?--table (\w+)[^()]*\)")
 

@@ -196,10 +196,10 @@ def _threads_at_fault(analysis: Analysis, parts: pd.DataFrame) -> np.ndarray:
     """That of each part's call; after the last launch, the one that ends the run; or else -1."""
     call = parts["call"].to_numpy()
     lane = np.where(call >= 0, analysis.tree.column(call.clip(0), "lane"), -1)
-    on_host = analysis.once(Simulation).host_work
-    if len(on_host):
-        last = np.searchsorted(on_host["end_ns"], analysis.run.end_ns).clip(max=len(on_host) - 1)
-        lane[(call < 0) & (parts["following"] < 0)] = on_host["lane"].to_numpy()[last]
+    host_work = analysis.once(Simulation).host_work
+    if len(host_work):
+        last = np.searchsorted(host_work["end_ns"], analysis.run.end_ns).clip(max=len(host_work) - 1)
+        lane[(call < 0) & (parts["following"] < 0)] = host_work["lane"].to_numpy()[last]
     return lane
 
 

@@ -17,23 +17,21 @@ from tracelens_core.tree.labels import Labels
 from tracelens_core.tree.launches import Calls
 from tracelens_core.tree.names import NamedEvents
 from tracelens_core.tree.nesting import NONE, Ids, host_parents
-from tracelens_core.tree.soundness import set_aside_impossible
 from tracelens_core.util.errors import TraceError
 
 
 class Graph:
     """Ids below `recorded` are rows of the columns; those from `recorded` on are injected pseudo-ops."""
 
-    def __init__(self, recorded: Store, roles: Roles, author: Callable[[], str]) -> None:
+    def __init__(self, store: Store, roles: Roles, author: Callable[[], str]) -> None:
         """`author` names the plugin that is running."""
-        self.store, self.set_aside, notices = set_aside_impossible(recorded)
-        self.notices = [*recorded.notices, *notices]
+        self.store = store
         self.columns = self.store.intervals
         self.roles = roles
         self.author = author
         self.recorded = len(self.columns)
         if not self.recorded:
-            raise TraceError(f"{recorded.recording.path}: none of its events has a usable time")
+            raise TraceError(f"{store.recording.path}: none of its events has a usable time")
         self._of_kind: dict[Kind, NamedEvents] = {}
         self.gpu = np.flatnonzero(self.columns.kind >= int(Kind.KERNEL))
         calls = Calls(self.store, self.of_kind(Kind.RUNTIME), roles)

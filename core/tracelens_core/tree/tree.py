@@ -1,7 +1,7 @@
 """The tree that plugins and notebooks see, and the changes that they can make to it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from fnmatch import translate
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,11 +17,10 @@ from tracelens_core.schema.recording import Notice, Recording
 from tracelens_core.schema.roles import NameTest, Role, Roles
 from tracelens_core.store.args import NO_INTEGER
 from tracelens_core.store.columns import Lane
-from tracelens_core.store.store import Instants
+from tracelens_core.store.store import Instants, SetAside
 from tracelens_core.tree.graph import Graph
 from tracelens_core.tree.inputs import Itemsize, sized, unpack_inputs
 from tracelens_core.tree.nesting import NONE, Ids, enclosing, nearest_marked, running
-from tracelens_core.tree.soundness import SetAside
 from tracelens_core.util.grouping import first_rows, group_numbers
 from tracelens_core.util.searching import positions
 
@@ -51,7 +50,7 @@ class Tree:
     return `Event`s. `ids`, `table`, `enclosing` and `nearest` work on arrays of ids, for loops over whole traces.
     """
 
-    def __init__(self, graph: Graph, itemsize: Itemsize) -> None:
+    def __init__(self, graph: Graph, itemsize: Itemsize, call_hook: Callable[..., Any]) -> None:
         store = graph.store
         self._graph = graph
         self._columns = graph.columns
@@ -59,15 +58,17 @@ class Tree:
         self._inputs = cache(lambda number: unpack_inputs(store.inputs[number], itemsize))
         self._sized = cache(partial(sized, itemsize=itemsize))
         self.recording: Recording = store.recording
-        self.notices: list[Notice] = graph.notices
+        self.notices: list[Notice] = list(store.notices)
         self.lanes: tuple[Lane, ...] = store.lanes
         """What the `lane` column of `table` points into."""
         self.recorded_events = graph.recorded
         """Ids from this one on are pseudo-ops."""
         self.start_ns = int(graph.columns.start.min())
         """When its first event began."""
-        self.set_aside: list[SetAside] = graph.set_aside
+        self.set_aside: list[SetAside] = list(store.set_aside)
         self.roles: Roles = graph.roles
+        self.call_hook: Callable[..., Any] = call_hook
+        """Asks the plugins of this analysis, as in `call_hook("dtype_bytes", dtype="float")`."""
         self.suggestions: list[Suggestion] = []
         """Pseudo-ops that give way: after `post_process_tree`, each is injected over those of its events still free."""
 

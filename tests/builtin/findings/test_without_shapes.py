@@ -8,7 +8,7 @@ import pytest
 
 from tracelens_builtin.findings import add_findings
 from tracelens_core.testing import TraceBuilder, tensor
-from tracelens_core.toolkit.kernel_bounds import bounds
+from tracelens_core.toolkit.roofline import bounds
 
 
 def pointwise(functor):

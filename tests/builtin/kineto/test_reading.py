@@ -18,7 +18,7 @@ import tracelens_core
 from tracelens_builtin.kineto.limits import MAX_EVENT_BYTES
 from tracelens_builtin.kineto.reader import read_store
 from tracelens_core import Kind, Source
-from tracelens_core.store import limits
+from tracelens_core.store import inflate
 from tracelens_core.testing import TraceBuilder
 
 OLD = {"kernel": "Kernel", "cuda_runtime": "Runtime", "cpu_op": "Operator", "user_annotation": "Operator"}
@@ -227,7 +227,7 @@ def test_limits_on_an_event(event, named, tmp_path, tl):
 
 
 def test_limit_on_inflation(monkeypatch, tmp_path, tl):
-    monkeypatch.setattr(limits, "INFLATION_GRACE_BYTES", 1 << 20)
+    monkeypatch.setattr(inflate, "INFLATION_GRACE_BYTES", 1 << 20)
     (path := tmp_path / "t.json.bz2").write_bytes(bz2.compress(b"[" + b"{}," * 2_000_000))
     assert tl("analyze", path).is_refusal("inflates more than")
 

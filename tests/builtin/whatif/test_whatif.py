@@ -6,8 +6,8 @@ import pytest
 from support import collective, gain_us, mm, notice, one, pointwise, rows, small_run, whatif_of
 
 import tracelens_core
-from tracelens_core.display.whatif_text import describe_answer
 from tracelens_core.testing import TraceBuilder, tensor
+from tracelens_core.toolkit.whatif_text import describe_answer
 
 
 def busy_run(gemm_us=400, relu_us=200, reduce_us=100):

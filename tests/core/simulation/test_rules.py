@@ -8,6 +8,7 @@ from math import inf
 import pytest
 from support import gain_us, notice, times, whatif_of
 
+from tracelens_builtin.waits import between_streams
 from tracelens_core.simulation import building
 from tracelens_core.testing import TraceBuilder
 
@@ -93,7 +94,7 @@ CASES = [
     ("blocking_calls", read_back, 2, 500),
     ("blocking_calls", full_queue, 2, 5000),
     ("stream_waits", waits_for_a_side_stream, inf, 2004 - 1302),
-    ("stream_waits", with_the_wait_recorded, inf, 2004 - 1302),
+    ("told_to_wait", with_the_wait_recorded, inf, 2004 - 1302),
     ("late_starts", starts_when_another_stream_ends, 2, 500),
     ("branches", graph_with_a_branch, 2, 350),
     ("pauses", two_recordings, 0.5, -1000),
@@ -115,12 +116,14 @@ def test_a_changed_kernel_gains_what_the_rule_allows(rule, build, factor, gain, 
 
 @pytest.mark.parametrize(("rule", "build", "factor", "gain"), CASES)
 def test_without_the_rule_the_answer_is_wrong(rule, build, factor, gain, monkeypatch):
+    if hasattr(between_streams, rule):
+        monkeypatch.setattr(between_streams, rule, lambda analysis, tracks: [])
     monkeypatch.setattr(building, "RULES", [other for other in building.RULES if other.__name__ != rule])
     assert gain_us(whatif_of(built(build), {"kernel:a": factor})) != gain
 
 
 def test_every_rule_has_a_case():
-    assert {rule.__name__ for rule in building.RULES} == {case[0] for case in CASES}
+    assert {rule.__name__ for rule in building.RULES} <= {case[0] for case in CASES}
 
 
 def test_a_dependent_launch_owns_only_its_time_after_the_kernel_before(trace):

@@ -7,7 +7,7 @@ Most are the dotted path of the function that opens them and then a word, as in
 import re
 
 from tracelens_core import Kind, Tree
-from tracelens_core.toolkit.range_modules import label_modules
+from tracelens_core.toolkit.ranges import label_modules
 
 _LAYER = r"\A(?:megatron\.[\w.]+|[\w.]*(?:TransformerLayer|Attention|MLP)\.\w*forward\w*)\."
 _LINEARS = "qkv|linear_proj|linear_fc1|linear_fc2|in_proj|out_proj"

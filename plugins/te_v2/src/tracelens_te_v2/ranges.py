@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tracelens_core import Kind, PseudoOp, Tree
 from tracelens_core.toolkit.grouping import per_name, rows_by_group
-from tracelens_core.toolkit.range_modules import label_modules
+from tracelens_core.toolkit.ranges import label_modules
 from tracelens_core.toolkit.work import launched_work
 from tracelens_te_v2.kernels import Purpose, purpose_of
 from tracelens_te_v2.names import DGRAD, FPROP, LINEAR, NORM, NORM_LINEAR, WGRAD

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from tracelens_builtin.diff.command import diff
 from tracelens_core import hookimpl
@@ -14,10 +15,10 @@ if TYPE_CHECKING:
 
 
 @hookimpl
-def compare_reports(base: Report, new: Report) -> Report:
+def compare_reports(base: Report, new: Report, call_hook: Callable[..., Any]) -> Report:
     from tracelens_builtin.diff.comparison import compare
 
-    return compare(base, new)
+    return compare(base, new, call_hook)
 
 
 @hookimpl

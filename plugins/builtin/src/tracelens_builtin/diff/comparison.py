@@ -1,7 +1,9 @@
 """What got slower and faster, and why."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
+from typing import Any
 
 import pandas as pd
 
@@ -31,7 +33,7 @@ CLASSES = _layout("Module classes", "module", "All instances' own time.", 4)
 MODULES = _layout("Modules", "module", "A module's path. The time is its own.")
 
 
-def compare(base: Report, new: Report) -> Report:
+def compare(base: Report, new: Report, call_hook: Callable[..., Any]) -> Report:
     sides = comparable(base, new)
     level = sides.level
 
@@ -41,7 +43,7 @@ def compare(base: Report, new: Report) -> Report:
 
     by_kernel = _has_ops(base) != _has_ops(new) and not _if_both_have_any(level("kernel")).empty
     is_opaque = _has_ops(base) > _has_ops(new) or any(notice.code == "cannot_judge" for notice in new.notices)
-    communication = waiting.table(base, new, sides)
+    communication = waiting.table(base, new, sides, call_hook)
     modules = _with_remainder(level("module"), level("total"))
     classes = modules.groupby(modules["name"].map(module_class)).sum(numeric_only=True, min_count=1).reset_index()
     ranges_layout = RANGES.model_copy(update={"screen_rows": 0}) if len(modules) else RANGES

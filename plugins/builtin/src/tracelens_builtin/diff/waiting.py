@@ -1,5 +1,8 @@
 """Tell a collective's waiting for other ranks from its transfer. That takes its time on more than one rank."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pandas as pd
 
 from tracelens_builtin.diff import deltas
@@ -20,10 +23,10 @@ _MOSTLY_MATCHED = 0.9
 """Of the collectives' time. The rest counts as transfer."""
 
 
-def table(base: Report, new: Report, sides: Sides) -> Table:
+def table(base: Report, new: Report, sides: Sides, call_hook: Callable[..., Any]) -> Table:
     rows = sides.rows
     communication = rows[(rows["level"] == "category") & (rows["name"] == "communication")]
-    transfers = _transfers(base, new) if len(communication) else None
+    transfers = _transfers(base, new, call_hook) if len(communication) else None
     if transfers is None:
         return Table("diff_communication", LAYOUT, pd.DataFrame())
 
@@ -35,13 +38,13 @@ def table(base: Report, new: Report, sides: Sides) -> Table:
     return Table("diff_communication", LAYOUT, deltas.with_deltas(parts, steps=None))
 
 
-def _transfers(base: Report, new: Report) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+def _transfers(base: Report, new: Report, call_hook: Callable[..., Any]) -> tuple[pd.DataFrame, pd.DataFrame] | None:
     """For each side, its collectives' `step`, `us` of transfer on all ranks together, and `is_matched`."""
     if base.subject.kind == new.subject.kind == "job":
         sides = _of_job(base), _of_job(new)
     elif _are_ranks_of_one_job(base, new):
         job = Job({base.subject.rank or 0: base, new.subject.rank or 0: new})
-        calls = match_collectives(job.stacked("collectives"), job.stacked("run"))
+        calls = match_collectives(job.stacked("collectives"), job.stacked("run"), call_hook)
         calls = calls.assign(us=calls["time_ns"] / 1000, is_matched=calls["match"].duplicated(keep=False))
         sides = calls[calls["rank"] == base.subject.rank], calls[calls["rank"] == new.subject.rank]
     else:

@@ -1,8 +1,19 @@
 """Collectives, ranks, pipelines and experts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from tracelens_builtin.distributed import advice, bubble, collectives, experts, pipeline_advice, ranks, stragglers
+import pandas as pd
+
+from tracelens_builtin.distributed import (
+    advice,
+    bubble,
+    collectives,
+    experts,
+    neighbours,
+    pipeline_advice,
+    ranks,
+    stragglers,
+)
 from tracelens_core import Analysis, Finding, Job, Report, Table, hookimpl
 
 
@@ -17,6 +28,11 @@ def add_tables(analysis: Analysis) -> Iterator[Table]:
     yield from collectives.add_tables(analysis)
     yield from bubble.add_tables(analysis)
     yield from experts.add_tables(analysis)
+
+
+@hookimpl
+def pair_transfers(transfers: pd.DataFrame, leads: Mapping[int, int]) -> pd.Series:
+    return neighbours.pair_transfers(transfers, leads)
 
 
 @hookimpl

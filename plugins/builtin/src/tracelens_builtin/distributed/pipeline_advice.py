@@ -29,10 +29,9 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
 def add_job_findings(job: Job) -> Iterator[Finding]:
     if not (pipeline := job.once(stages.of_job)):
         return
-    on_host = next(iter(job.reports.values())).subject.on_host
     waits = _waits_by_rank(pipeline, _smaller_block_ns(job, pipeline))
     changes = [
-        Change(of_ranks={rank: _shorter_waits(own, share, on_host) for rank, own in waits.items()})
+        Change(of_ranks={rank: _shorter_waits(own, share, job.on_host) for rank, own in waits.items()})
         for share in assumed("smaller_microbatches")
     ]
     yield _bubble_finding(pipeline, *changes)

@@ -172,7 +172,7 @@ def _shared_out(job: Job, waits: pd.DataFrame, team: pd.Series) -> Change:
     """The straggler's extra work does not go, but is spread over its peers."""
     runs = job.stacked("run").set_index("rank").loc[waits.index]
     work_us = runs["run_us"] - waits["cost_us"]
-    if not next(iter(job.reports.values())).subject.on_host:
+    if not job.on_host:
         work_us = job.stacked("timeline").groupby("rank")["compute_us"].sum()[waits.index]
     factors = work_us.groupby(team).transform("mean") / work_us.where(work_us > 0)
     return rescaled(runs[["start_ns", "end_ns"]].rename_axis("rank"), factors, 1)

@@ -15,7 +15,7 @@ from tracelens_builtin.findings.products import (
 )
 from tracelens_builtin.findings.training import is_training
 from tracelens_core import Analysis, Finding
-from tracelens_core.toolkit.kernel_bounds import in_small_decode_step
+from tracelens_core.toolkit.roofline import in_small_decode_step
 from tracelens_core.toolkit.targets import assumed
 from tracelens_core.toolkit.text import format_share
 

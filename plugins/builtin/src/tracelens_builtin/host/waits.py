@@ -14,6 +14,7 @@ from tracelens_core.toolkit.grouping import per_name
 from tracelens_core.toolkit.intervals import Times, overlap
 from tracelens_core.toolkit.places import frames_of, main_places, names_of, places, places_at, ranges_of
 from tracelens_core.toolkit.text import counted, format_ns
+from tracelens_core.toolkit.waits import WAITS_BETWEEN_CALLS
 
 _MAX_OP_DEPTH = 4
 """ATen ops around a wait, such as `is_nonzero`, `item` and `_local_scalar_dense`."""
@@ -136,7 +137,7 @@ def _places(analysis: Analysis, waits: pd.DataFrame) -> np.ndarray:
     modules = pd.Series(names_of(analysis, tree.enclosing(ids, tree.recorded_ids(kind=Kind.MODULE))))
     of_calls = places(analysis, modules, frames_of(analysis, ids), ranges_of(analysis, ids))
     of_moments = places_at(analysis, waits["lane"], waits["start_ns"] + lengths_ns(waits) // 2)
-    return np.where(waits["reason"].isin(causes.WAITS_BETWEEN_CALLS), of_moments, of_calls)
+    return np.where(waits["reason"].isin(WAITS_BETWEEN_CALLS), of_moments, of_calls)
 
 
 def _outermost_ops(analysis: Analysis, calls: np.ndarray) -> np.ndarray:

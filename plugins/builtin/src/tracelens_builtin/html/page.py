@@ -24,10 +24,10 @@ from tracelens_builtin.html.figures import (
 )
 from tracelens_builtin.html.figures.layout import cut
 from tracelens_core import Report
+from tracelens_core.toolkit.breakdown import category_breakdown, run_breakdown
 from tracelens_core.toolkit.cells import printable
 from tracelens_core.toolkit.colours import colour_of, ink_on
 from tracelens_core.toolkit.contents import head_of
-from tracelens_core.toolkit.headline import category_breakdown, run_breakdown
 from tracelens_core.toolkit.plan_text import describe_outcome
 from tracelens_core.toolkit.text import counted, format_share, format_time
 

@@ -41,11 +41,10 @@ def job_tables(job: Job) -> Iterator[Table]:
         return
     devices = in_order_of_interest(rows_of(job.stacked("memory")))
     order = pd.MultiIndex.from_tuples([(row["rank"], row["device"]) for row in devices])
-    is_gpu_run = not all(report.subject.on_host for report in job.reports.values())
     for name in names:
         rows = job.stacked(name)
         position = order.get_indexer(pd.MultiIndex.from_frame(rows[["rank", "device"]]))
-        summary = headline(devices, is_gpu_run) if name == "memory" else ""
+        summary = headline(devices, is_gpu_run=not job.on_host) if name == "memory" else ""
         table = Table(
             name, LAYOUTS[name].model_copy(update={"summary": summary}), rows.iloc[position.argsort(kind="stable")]
         )

@@ -1,12 +1,13 @@
 """What ops cost and what devices can do. A file per family of ops has their models by category and name."""
 
 import tomllib
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from tracelens_builtin.models import categories, convolution, copies, indexing, kernel_facts, triton
+from tracelens_builtin.models import categories, convolution, copies, devices, indexing, kernel_facts, triton
 from tracelens_builtin.models.sparse import unless_sparse
-from tracelens_core import GpuSpec, KernelFacts, Models, Op, hookimpl
+from tracelens_core import DeviceProperties, GpuSpec, KernelFacts, Models, Op, hookimpl
 
 
 @hookimpl
@@ -30,6 +31,11 @@ def describe_kernel(name: str) -> KernelFacts | None:
 @hookimpl
 def add_gpus() -> list[GpuSpec]:
     return _listed_gpus()
+
+
+@hookimpl
+def identify_gpu(device: DeviceProperties | str, known: Sequence[GpuSpec]) -> GpuSpec | None:
+    return devices.choose(device, known) if isinstance(device, str) else devices.identify(device, known)
 
 
 @cache

@@ -2,11 +2,10 @@
 
 from numpy.typing import ArrayLike
 
-from tracelens_builtin.pytorch import steps
+from tracelens_builtin.pytorch import collectives, steps
 from tracelens_builtin.pytorch.recompute import compiled_replays
 from tracelens_builtin.pytorch.roles import ROLES
 from tracelens_core import DTYPE_BYTES, Collective, RoleNames, Step, Tree, dtype_name, hookimpl
-from tracelens_core.toolkit import collectives
 
 
 @hookimpl

@@ -30,8 +30,7 @@ def add_job_tables(job: Job) -> Iterator[Table]:
     whole, of_kinds = _divided(job.replay, job.plan, kinds.steps_of_job(job))
     yield limits.of_run(whole)
     yield kinds.table(of_kinds)
-    has_gpu = any(not report.subject.on_host for report in job.reports.values())
-    yield limits.of_steps(of_kinds) if has_gpu else limits.mean_of_ranks(job)
+    yield limits.mean_of_ranks(job) if job.on_host else limits.of_steps(of_kinds)
     yield savings.table(of_kinds, job.plan)
 
 

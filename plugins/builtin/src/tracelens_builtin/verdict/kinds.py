@@ -9,7 +9,7 @@ from tracelens_builtin.verdict.counterfactuals import Counterfactuals
 from tracelens_core import Analysis, Job, Layout, Run, Table
 from tracelens_core.toolkit.headline import kind_of_step
 from tracelens_core.toolkit.intervals import overlap
-from tracelens_core.toolkit.kernel_bounds import bounds
+from tracelens_core.toolkit.roofline import bounds
 
 KIND = "The first word of the steps' label. Empty for steps without one, and for a run without steps."
 LAYOUT = Layout(

@@ -168,7 +168,7 @@ def _row(targets: Targets, typical: Basis | None, scenarios: Scenarios, label: s
         row["kind"] = typical.kind
         row["base_typical_us"] = typical.step_us()
         row["new_typical_us"] = typical.step_us(typical.gain_ns(scenarios))
-    if not targets.is_on_host:
+    if not targets.job.on_host:
         row |= _spans(run.replay, scenarios)
     return row
 

@@ -18,7 +18,7 @@ _MIN_MATCHED, _WELL_MATCHED = 0.2, 0.9
 
 
 def like_scenarios(request: Request, job: Job, other: Job, ranks: Iterable[int]) -> tuple[dict[int, Scenario], Notice]:
-    if any(report.subject.on_host for side in (job, other) for report in side.reports.values()):
+    if job.on_host or other.on_host:
         raise TracelensError("--like pairs GPU events, and one of the traces has none; tl diff compares such runs")
     scenarios, shares = {}, []
     for rank in ranks:

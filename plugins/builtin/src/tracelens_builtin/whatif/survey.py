@@ -41,7 +41,7 @@ class Curve(NamedTuple):
 def survey(targets: Targets, basis: Basis) -> list[Curve]:
     """The greatest gain at twice the speed comes first."""
     search = _Search(targets, basis)
-    all_ops = ["op:*"] if targets.is_on_host else []
+    all_ops = ["op:*"] if targets.job.on_host else []
     curves = map(
         search.curve, [*search.activities, *search.best_pair(), *all_ops, *_largest_categories(targets, basis)]
     )

@@ -47,7 +47,6 @@ class Targets:
     def __init__(self, job: Job, ranks: Iterable[int]) -> None:
         self.job = job
         self.work: dict[int, pd.DataFrame] = {rank: job.extracts[rank].work for rank in ranks}
-        self.is_on_host = any(report.subject.on_host for report in job.reports.values())
         self.rows = cache(lambda rank, target: _rows(self.work[rank], target))
 
     def ns(self, target: str, replay: Replay) -> int:
@@ -85,7 +84,7 @@ class Targets:
         for rank in self.work:
             changed[rank] = replace(changed.get(rank, Scenario()), host_factor=host_factor)
             of_parts = [np.where(self.rows(rank, part), 1 / factor, 1) for part, factor in parts if part != HOST]
-            if of_parts and self.is_on_host:
+            if of_parts and self.job.on_host:
                 changed[rank] = replace(changed[rank], host_factors=self._on_host(rank, np.prod(of_parts, axis=0)))
             elif of_parts:
                 changed[rank] = replace(changed[rank], factors=np.prod(of_parts, axis=0))

@@ -59,8 +59,8 @@ def curves(report: Report) -> Memory | None:
     by_device = {title: _levels(own) for title, own in rows.items()}
     peaks = {title: max(level.allocated for level in levels) for title, levels in by_device.items() if levels}
     fullest = sorted((title for title in peaks if peaks[title] > 0), key=lambda title: -peaks[title])
-    on_host = {title for title in fullest if title.endswith((CPU, "host memory"))}
-    wanted = [title for title in fullest if title not in on_host or peaks[title] >= _MIN_HOST_BYTES]
+    of_host = {title for title in fullest if title.endswith((CPU, "host memory"))}
+    wanted = [title for title in fullest if title not in of_host or peaks[title] >= _MIN_HOST_BYTES]
     if not wanted and report.subject.kind == "memory":
         wanted = fullest
     elif not wanted and report.subject.on_host:

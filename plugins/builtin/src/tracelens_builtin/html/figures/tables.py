@@ -12,7 +12,8 @@ from tracelens_builtin.html.figures.rows import Extras, markup
 from tracelens_core import Report
 from tracelens_core.toolkit.cells import rows_of
 from tracelens_core.toolkit.contents import Title, filled_tables, leading_tables, title_of
-from tracelens_core.toolkit.headline import Row, run_facts, table_rows, top_ops
+from tracelens_core.toolkit.headline import Row, run_facts, table_rows
+from tracelens_core.toolkit.top_ops import top_ops
 
 MAX_ROWS = 1000
 _MAX_LEADING_ROWS = 30

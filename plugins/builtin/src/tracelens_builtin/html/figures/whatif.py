@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tracelens_builtin.html.figures.layout import Tick, cut, round_values
 from tracelens_builtin.html.figures.tables import PageTable, small_table
 from tracelens_core import Report
-from tracelens_core.toolkit import headline
+from tracelens_core.toolkit import whatif_text
 from tracelens_core.toolkit.colours import colour_of
 from tracelens_core.toolkit.headline import Row, table_rows
 from tracelens_core.toolkit.text import format_change, format_time
@@ -50,14 +50,14 @@ class Survey(NamedTuple):
 
 
 class WhatIf(NamedTuple):
-    times: headline.Times
+    times: whatif_text.Times
     """Of the first scenario."""
     survey: Survey | None
 
 
 def what_if(report: Report) -> WhatIf | None:
     scenarios = table_rows(report, "whatif")
-    if not scenarios or not (times := headline.times_of(scenarios[0])).base_us:
+    if not scenarios or not (times := whatif_text.times_of(scenarios[0])).base_us:
         return None
     is_survey = scenarios[0]["target"] is not None
     return WhatIf(times, _survey(scenarios, table_rows(report, "whatif_curves")) if is_survey else None)
@@ -79,7 +79,7 @@ def _survey(scenarios: list[Row], points: list[Row]) -> Survey:
         top_pct = max(_MIN_TOP_PCT, *(gains[target] for target in targets))
         curves = [_curve(of_target[target], by_target[target], top_pct) for target in targets]
         scales.append(Scale(curves, [Tick(pct / top_pct, f"{pct:g}%") for pct in round_values(top_pct)]))
-    table = small_table(headline.describe_base(scenarios[0]), headline.results_by_target(scenarios))
+    table = small_table(whatif_text.describe_base(scenarios[0]), whatif_text.results_by_target(scenarios))
     return Survey(scales, _X_TICKS, table)
 
 
