@@ -3,7 +3,8 @@
 import pytest
 from support import mm, notice, one, rows, small_run
 
-from tracelens_core.toolkit.headline import describe_subject, top_ops
+from tracelens_core.toolkit.headline import describe_subject
+from tracelens_core.toolkit.top_ops import top_ops
 
 
 def elapsed(report):
