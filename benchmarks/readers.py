@@ -135,25 +135,30 @@ def hlo_module() -> bytes:
     return bytes(MESSAGES["Hlo"](module={"computations": computations}).SerializeToString())
 
 
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number: int, value: int) -> bytes:
+    return varint(number << 3) + varint(value)
+
+
 def write_xplane(folder: Path, kernels: int) -> Path:
     ids: dict[str, int] = {}
 
     def id_of(name: str) -> int:
         return ids.setdefault(name, len(ids) + 1)
 
-    def stats(**values: int | str) -> list[bytes]:
-        fields = [
-            {
-                "metadata_id": [id_of(key)],
-                **({"signed": [value]} if isinstance(value, int) else {"reference": [id_of(value)]}),
-            }
+    def stats(**values: int | str) -> bytes:
+        """As an event's field 4. A stat has its name's id in field 1, and an integer in 4 or a text's id in 7."""
+        messages = [
+            field(1, id_of(key)) + (field(4, value) if isinstance(value, int) else field(7, id_of(value)))
             for key, value in values.items()
         ]
-        return [MESSAGES["Stats"](**each).SerializeToString() for each in fields]
+        return b"".join(varint(4 << 3 | 2) + varint(len(message)) + message for message in messages)
 
-    def event(name: str, start: int, end: int, own_stats: list[bytes]) -> bytes:
-        times = {"offset_ps": [start * 1000], "duration_ps": [(end - start) * 1000]}
-        return bytes(MESSAGES["Events"](metadata_id=[id_of(name)], stats=own_stats, **times).SerializeToString())
+    def event(name: str, start: int, end: int, own_stats: bytes = b"") -> bytes:
+        return field(1, id_of(name)) + field(2, start * 1000) + field(3, (end - start) * 1000) + own_stats
 
     hlo_ops = [f"loop_tanh_fusion.{n}" for n in range(KERNELS_PER_STEP)]
     program = {"tf_op": "XlaModule:", "hlo_module": "jit_step", "program_id": 1}
@@ -163,9 +168,9 @@ def write_xplane(folder: Path, kernels: int) -> Path:
     for n, start, sort, end in periods(kernels):
         index = (n - 1) % KERNELS_PER_STEP
         if index == 0:
-            host.append(event("PjitFunction(step)", start, start + KERNELS_PER_STEP * PERIOD_NS - 1, []))
+            host.append(event("PjitFunction(step)", start, start + KERNELS_PER_STEP * PERIOD_NS - 1))
         shared = stats(correlation_id=n) + of_instruction[index]
-        host.append(event(hlo_ops[index], start + 1, start + LAUNCHED_NS + 1, []))
+        host.append(event(hlo_ops[index], start + 1, start + LAUNCHED_NS + 1))
         host.append(event("hipModuleLaunchKernel", start + LAUNCH_NS, start + LAUNCHED_NS, shared))
         device.append(event(f"loop_tanh_fusion_{sort}", start + KERNEL_NS, end, shared + of_kernel))
 

@@ -2,10 +2,73 @@
 
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+_BATCH_ROWS = 100_000
+_MIN_ROWID = -(2**63)
+_INTEGERS = msgspec.json.Decoder(list[int])
+
+
+class Database:
+    """Get one from `open_database`."""
+
+    def __init__(self, connection: sqlite3.Connection, second: sqlite3.Connection, thread: ThreadPoolExecutor) -> None:
+        self.execute = connection.execute
+        self._second = second
+        self._thread = thread
+        self.tables = [
+            name for (name,) in self.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE %'")
+        ]
+        """Read no others: a view or a virtual table would run whatever code the file holds."""
+
+    def batches(self, table: str, expressions: Sequence[str]) -> Iterator[list[str]]:
+        """Many rows at a time, as a JSON array for each expression. That is far quicker than a tuple for each row."""
+        arrays = ", ".join(f"json_group_array({expression})" for expression in expressions)
+        following = f"SELECT rowid AS id FROM {table} WHERE rowid > :done ORDER BY rowid LIMIT {_BATCH_ROWS}"
+        within = f"rowid > :done AND rowid <= (SELECT max(id) FROM ({following}))"
+        query = f"SELECT max(rowid), count(*), {arrays} FROM {table} WHERE {within}"
+
+        def fetch_after(row_id: int) -> Future[Any]:
+            """SQLite works on it while Python decodes the batch before."""
+            return self._thread.submit(lambda: self._second.execute(query, {"done": row_id}).fetchone())
+
+        done = _MIN_ROWID
+        fetching = fetch_after(done)
+        while True:
+            last, count, *columns = fetching.result()
+            if not count:
+                return
+            if not isinstance(last, int) or last <= done:
+                raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
+            done = last
+            fetching = fetch_after(done)
+            yield columns
+
+
+def integers(array: str) -> NDArray[np.int64]:
+    """Of a column from `Database.batches`. Raises `msgspec.DecodeError` if it holds anything else."""
+    numbers = _INTEGERS.decode(array)
+    return np.fromiter(numbers, np.int64, len(numbers))
+
+
+@contextmanager
+def open_database(path: Path) -> Iterator[Database]:
+    with (
+        _with_latest_changes(path) as whole,
+        _connected(whole) as connection,
+        _connected(whole) as second,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        yield Database(connection, second, thread)
 
 
 def write_ahead_log(path: Path) -> Path | None:
@@ -15,7 +78,7 @@ def write_ahead_log(path: Path) -> Path | None:
 
 
 @contextmanager
-def with_latest_changes(path: Path) -> Iterator[Path]:
+def _with_latest_changes(path: Path) -> Iterator[Path]:
     """SQLite cannot read a log without writing beside it, so the log is merged into a private copy."""
     if not (log := write_ahead_log(path)):
         yield path
@@ -29,7 +92,7 @@ def with_latest_changes(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def connected(path: Path) -> Iterator[sqlite3.Connection]:
+def _connected(path: Path) -> Iterator[sqlite3.Connection]:
     """For reading, from any thread. Text that is not UTF-8 is repaired."""
     # `immutable` keeps SQLite from locking the file, and from making its journal beside it.
     address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"

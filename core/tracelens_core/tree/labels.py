@@ -21,9 +21,9 @@ class Labels:
     def ids(self) -> Ids:
         return np.array(self._ids, np.intp)
 
-    def add(self, ids: list[int], text: str) -> None:
-        self._ids.extend(ids)
-        self._codes.extend([self._texts[text]] * len(ids))
+    def add(self, ids: Ids, text: str) -> None:
+        self._ids.frombytes(ids.astype(np.intc).tobytes())
+        self._codes += array("i", [self._texts[text]]) * len(ids)
 
     def of(self, events: Ids) -> pd.Categorical:
         """The last text that each was given. An event is one that has a label, or NONE."""

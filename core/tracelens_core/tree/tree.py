@@ -352,8 +352,8 @@ class Tree:
         if pass_name not in (None, *PASSES):
             raise ValueError(f"a pass is one of {', '.join(PASSES)}, not {pass_name!r}")
         graph = self._graph
-        events = np.asarray(ids, np.intp).tolist()
-        for extreme in (min(events, default=0), max(events, default=0)):
+        events = np.asarray(ids, np.intp)
+        for extreme in (events.min(initial=0), events.max(initial=0)):
             self._id(extreme)  # raises for what is no event
         for labels, text in (
             (graph.module_labels, module),

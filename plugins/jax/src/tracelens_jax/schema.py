@@ -14,10 +14,7 @@ _MESSAGES = {
     "Entry": "1 key int64, 2 value Metadata",
     "Metadata": "2 name bytes, 5 stats *Blob",
     "Blob": "1 metadata_id int64, 6 content bytes",
-    "Line": "1 id int64, 2 name bytes, 3 timestamp_ns int64, 4 events *bytes",
-    # These two hold many events, or many stats, at once: see `xplane.columns`.
-    "Events": "1 metadata_id *int64, 2 offset_ps *int64, 3 duration_ps *int64, 4 stats *bytes",
-    "Stats": "1 metadata_id *int64, 3 unsigned *int64, 4 signed *int64, 5 text *bytes, 7 reference *int64",
+    "Line": "1 id int64, 2 name bytes, 3 timestamp_ns int64, 4 events *bytes",  # `xplane.py` has their fields
     "Hlo": "1 module Module",
     "Module": "3 computations *Computation, 15 device_assignment Assignment, 17 stack_frames StackFrames",
     "Assignment": "3 partitions *Ids",

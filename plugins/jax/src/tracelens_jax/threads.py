@@ -123,18 +123,20 @@ class Threads:
         profile = self._profile
         host = profile.host
         is_heard = (host["thread"] == self.main) | self._is_call
-        edges = np.sort(np.concatenate([host.loc[is_heard, "start"], host.loc[is_heard, "end"]]))
+        edges = np.sort(np.concatenate([host.loc[is_heard, "start"], host.loc[is_heard, "end"]]), kind="stable")
         is_long = np.diff(edges) > _MIN_WAIT_NS
         silences = pd.DataFrame({"start": edges[:-1][is_long], "end": edges[1:][is_long]})
 
-        work = profile.work[["launch_start", "end"]].sort_values("launch_start")
+        work = profile.work[["launch_start", "end"]].sort_values("launch_start", kind="stable")
         launched = np.searchsorted(work["launch_start"], silences["end"])
         all_done = np.append(0, np.maximum.accumulate(work["end"]))[launched]
         was_busy = all_done - silences["start"] > _MIN_WAIT_NS
         ends_with_it = (silences["end"] - all_done).between(0, _MAX_WAKE_UP_NS)
+        silences = silences[was_busy & ends_with_it]
         is_builtin = self._is_frame & ~profile.passing(host["name"], lambda name: ".py:" in name)
-        is_explained = silences["start"].isin(host.loc[self._is_call | is_builtin, "start"])
-        return pd.DataFrame(silences[was_busy & ends_with_it & ~is_explained])
+        explaining = host["start"][(self._is_call | is_builtin) & host["start"].isin(silences["start"])]
+        is_explained = silences["start"].isin(explaining)
+        return silences[~is_explained]
 
 
 def lanes(threads: pd.Series, process: int | str) -> Coded:

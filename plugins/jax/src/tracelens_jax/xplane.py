@@ -1,63 +1,41 @@
 """A profile's planes, with their events as columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tracelens_core import Interner
-from tracelens_jax.schema import MESSAGES, text
+from tracelens_core import Interner, TraceError
+from tracelens_jax.schema import text
+from tracelens_jax.wire import Fields, Integers, Messages
 
 MISSING = -1
 """The value of a stat that an event lacks."""
 
-_BATCH_EVENTS = 10_000
-_END_NUMBER = -(2**63)
-_END_BYTES = b"\xff\0end"
+MAX_NAMES = 1 << 22
+_BATCH_EVENTS = 16_384
 
 
-class Column(NamedTuple):
-    """A field of many messages. One message may have it any number of times."""
+class _Event(IntEnum):
+    """The numbers of its fields."""
 
-    rows: NDArray[np.intp]
-    """The message that each value is of."""
-    values: NDArray[np.int64]
-    """Of a field of bytes, indices into `distinct`."""
-    distinct: Sequence[bytes] = ()
-
-    def dense(self, count: int, default: int) -> NDArray[np.int64]:
-        filled = np.full(count, default, np.int64)
-        filled[self.rows] = self.values
-        return filled
+    METADATA_ID = 1
+    OFFSET_PS = 2
+    DURATION_PS = 3
+    STATS = 4
 
 
-def columns(kind: str, messages: Sequence[bytes]) -> dict[str, Column]:
-    """Decodes many messages in one call, which is many times quicker than to visit each from Python.
-
-    Protobuf reads messages that follow each other as one, and appends to its repeated fields. A message of end marks
-    after each shows whose values are whose.
-    """
-    fields = MESSAGES[kind].DESCRIPTOR.fields
-    ends = {field.name: _END_BYTES if field.type == field.TYPE_BYTES else _END_NUMBER for field in fields}
-    marks = MESSAGES[kind](**{name: [end] for name, end in ends.items()}).SerializeToString()
-    merged = MESSAGES[kind].FromString(marks.join([*messages, b""]))
-    found = {name: _column(getattr(merged, name), end) for name, end in ends.items()}
-    if any(len(getattr(merged, name)) - len(found[name].rows) != len(messages) for name in ends):
-        raise ValueError("a message runs into the next")
-    return found
-
-
-def _column(field: Any, end: int | bytes) -> Column:
-    if isinstance(end, int):
-        values = np.asarray(field, np.int64)
-        rows = np.flatnonzero(values != end)
-        return Column(rows - np.arange(len(rows)), values[rows])
-    # With an end mark put first, its code is 0.
-    codes, distinct = pd.factorize(np.fromiter([end, *field[:]], object))
-    rows = np.flatnonzero(codes[1:])
-    return Column(rows - np.arange(len(rows)), codes[1:][rows] - 1, distinct[1:].tolist())
+class _Stat(IntEnum):
+    METADATA_ID = 1
+    UNSIGNED = 3
+    SIGNED = 4
+    TEXT = 5
+    REFERENCE = 7
+    """The id of a stat's metadata, whose name is the text."""
 
 
 class Plane:
@@ -67,53 +45,75 @@ class Plane:
         self.name = text(message.name)
         self.lines = message.lines
         self.event_metadata = message.event_metadata
-        self._stats = message.stats
+        self._message = message
         self._texts = texts
-        self._event_names = self._numbered(message.event_metadata)
-        self._stat_names = self._numbered(message.stat_metadata)
 
     def own_stats(self, names: Sequence[str]) -> dict[str, int]:
         """Those that the plane itself has, as in `events`."""
-        keys, values = self._decoded(self._stats[:])
-        found = dict(zip(keys.tolist(), values.tolist(), strict=True))
-        return {name: found[self._texts[name]] for name in names if self._texts[name] in found}
+        _, columns, values = self._decoded(Messages.of(self._message.stats[:]), self._columns_of(names))
+        return {names[column]: value for column, value in zip(columns.tolist(), values.tolist(), strict=True)}
 
     def events(self, line: Any, stats: Mapping[str, str]) -> Iterable[pd.DataFrame]:
         """In batches: `name start end` in nanoseconds, and for each stat an integer, a text's number or MISSING.
 
         `stats` gives the stat that each column is to hold.
         """
-        wanted = pd.Index(self._texts.numbers(stats.values()))
+        wanted = self._columns_of(list(stats.values()))
         for first in range(0, len(line.events), _BATCH_EVENTS):
-            batch = line.events[first : first + _BATCH_EVENTS]
-            fields = columns("Events", batch)
-            start = line.timestamp_ns + fields["offset_ps"].dense(len(batch), 0) // 1000
+            fields = Fields(Messages.of(line.events[first : first + _BATCH_EVENTS]))
+            start = line.timestamp_ns + fields.integer_or_zero(_Event.OFFSET_PS) // 1000
             frame = {
-                "name": _looked_up(self._event_names, fields["metadata_id"].dense(len(batch), 0), self._texts[""]),
+                "name": _looked_up(self._event_names, fields.integer_or_zero(_Event.METADATA_ID)),
                 "start": start,
-                "end": start + fields["duration_ps"].dense(len(batch), 0) // 1000,
+                "end": start + fields.integer_or_zero(_Event.DURATION_PS) // 1000,
             }
-            recorded = fields["stats"]
-            keys, values = self._decoded(recorded.distinct)
-            table = np.full((len(stats) + 1, len(batch)), MISSING)  # the last row takes the stats that are not wanted
-            table[wanted.get_indexer(pd.Index(keys))[recorded.values], recorded.rows] = values[recorded.values]
-            yield pd.DataFrame(frame | dict(zip(stats, table, strict=False)))
+            events, recorded = fields.delimited(_Event.STATS)
+            rows, columns, values = self._decoded(recorded, wanted)
+            table = np.full((len(stats), len(start)), MISSING)
+            table[columns, events[rows]] = values
+            yield pd.DataFrame(frame | dict(zip(stats, table, strict=True)))
 
-    def _decoded(self, stats: Sequence[bytes]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each stat's name and value."""
-        fields = columns("Stats", stats)
-        values = fields["signed"].dense(len(stats), MISSING)
-        values[fields["unsigned"].rows] = fields["unsigned"].values
-        values[fields["text"].rows] = self._texts.numbers(map(text, fields["text"].distinct))[fields["text"].values]
-        values[fields["reference"].rows] = _looked_up(self._stat_names, fields["reference"].values, MISSING)
-        return _looked_up(self._stat_names, fields["metadata_id"].dense(len(stats), 0), MISSING), values
+    def _columns_of(self, names: Sequence[str]) -> Integers:
+        """By a stat's id, its index among some names."""
+        return pd.Index(self._texts.numbers(names)).get_indexer(pd.Index(self._stat_names))
 
-    def _numbered(self, entries: Iterable[Any]) -> pd.Series:
-        return pd.Series({entry.key: self._texts[text(entry.value.name)] for entry in entries}, dtype=np.int64)
+    def _decoded(self, stats: Messages, wanted: Integers) -> tuple[NDArray[np.intp], Integers, Integers]:
+        """The rows of the stats that are wanted; and the column and the value of each."""
+        fields = Fields(stats)
+        columns = _looked_up(wanted, fields.integer_or_zero(_Stat.METADATA_ID))
+        values = np.full(len(columns), MISSING)
+        for number in (_Stat.UNSIGNED, _Stat.SIGNED):
+            rows, integers = fields.integers(number)
+            values[rows] = integers
+        rows, references = fields.integers(_Stat.REFERENCE)
+        values[rows] = _looked_up(self._stat_names, references)
+        rows, texts = fields.delimited(_Stat.TEXT)
+        kept = np.flatnonzero(columns[rows] != MISSING)
+        values[rows[kept]] = self._texts.numbers(map(text, texts.take(kept).contents()))
+        rows = np.flatnonzero(columns != MISSING)
+        return rows, columns[rows], values[rows]
+
+    @cached_property
+    def _event_names(self) -> Integers:
+        return self._by_id(self._message.event_metadata)
+
+    @cached_property
+    def _stat_names(self) -> Integers:
+        return self._by_id(self._message.stat_metadata)
+
+    def _by_id(self, entries: Iterable[Any]) -> Integers:
+        """A table of the numbers of the names, for `_looked_up`. XLA counts its ids from 1."""
+        names = {entry.key: self._texts[text(entry.value.name)] for entry in entries}
+        if not 0 <= min(names, default=0) <= max(names, default=0) <= MAX_NAMES:
+            raise TraceError(f"its plane {self.name[:60]} has more than the limit of {MAX_NAMES:,} names")
+        table = np.full(max(names, default=0) + 2, MISSING)
+        table[list(names)] = list(names.values())
+        return table
 
 
-def _looked_up(table: pd.Series, keys: NDArray[np.int64], default: int) -> NDArray[np.int64]:
-    return np.append(table.to_numpy(), default)[table.index.get_indexer(pd.Index(keys))]
+def _looked_up(table: Integers, ids: Integers) -> Integers:
+    """The table's last place stands for all ids beyond it."""
+    return table.take(ids, mode="clip")
 
 
 def stacked(frames: Iterable[pd.DataFrame], names: Sequence[str]) -> pd.DataFrame:

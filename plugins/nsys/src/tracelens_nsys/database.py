@@ -2,8 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,11 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core import Coded, TraceError
-from tracelens_core.toolkit.databases import connected, with_latest_changes
+from tracelens_core.toolkit.databases import Database, integers, open_database
 
 MISSING = -1
 """Stands for NULL in a column of numbers, and fills an optional column that the table lacks."""
-_BATCH_ROWS = 100_000
-_MIN_ROWID = -(2**63)
-_NUMBERS = msgspec.json.Decoder(list[int])
 _TEXTS = msgspec.json.Decoder(list[str])
-
-FetchAhead = Callable[[str, int], Future[Any]]
-"""Begins on a query's one row, given its one parameter. SQLite works on it while Python decodes the batch before."""
 
 
 class NotAnExport(Exception):
@@ -31,13 +24,10 @@ class NotAnExport(Exception):
 
 
 class Export:
-    def __init__(self, connection: sqlite3.Connection, fetch_ahead: FetchAhead) -> None:
-        self._connection = connection
-        self._fetch_ahead = fetch_ahead
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._strings: dict[int, str] = {}
-        # Reading a view or a virtual table would run whatever code the file holds.
-        stored = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE %'")
-        self._tables = {name for (name,) in stored}
+        self._tables = database.tables
         self.unread_tables: set[str] = set()
         """Those that look like another version of one that was asked for."""
         if "StringIds" not in self._tables:
@@ -49,32 +39,16 @@ class Export:
     def batches(
         self, table: str, numbers: Sequence[str], optional: Sequence[str] = (), text: str | None = None
     ) -> Iterator[pd.DataFrame]:
-        """Some columns of a table, many rows at a time. The exporter leaves out empty tables, so none is required.
-
-        SQLite joins each column into one JSON array, which is far quicker than fetching a tuple for each row.
-        """
+        """Some columns of a table, many rows at a time. The exporter leaves out empty tables, so none is required."""
         if not (table := self._version_of(table)):
             return
         texts = [text] if text else []
         present = self._require(table, [*numbers, *texts])
         numbers = [*numbers, *(column for column in optional if column in present)]
         absent = {column: MISSING for column in optional if column not in present}
-        arrays = [f'json_group_array(ifnull("{column}", {MISSING}))' for column in numbers]
-        arrays += [f"""json_group_array(ifnull("{column}", ''))""" for column in texts]
-        query = (
-            f"SELECT max(row_id), count(*), {', '.join(arrays)} FROM "
-            f"(SELECT rowid AS row_id, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS})"
-        )
-        done = _MIN_ROWID
-        fetching = self._fetch_ahead(query, _MIN_ROWID)
-        while True:
-            last, count, *joined = fetching.result()
-            if not count:
-                return
-            if not isinstance(last, int) or last <= done:
-                raise TraceError(f"its table {table} is damaged; export it again")
-            done = last
-            fetching = self._fetch_ahead(query, last)
+        expressions = [f'ifnull("{column}", {MISSING})' for column in numbers]
+        expressions += [f"""ifnull("{column}", '')""" for column in texts]
+        for joined in self._database.batches(table, expressions):
             columns = {
                 name: _decoded(table, name, array, name == text)
                 for name, array in zip([*numbers, *texts], joined, strict=True)
@@ -95,7 +69,7 @@ class Export:
             return []
         listed = ", ".join(f'"{name}"' for name in numbers)
         query = f"""SELECT {listed}, substr("{column}", 1, ?) FROM {table} WHERE typeof("{column}") = 'blob'"""
-        return self._connection.execute(query, [most_bytes]).fetchall()
+        return self._database.execute(query, [most_bytes]).fetchall()
 
     def names(self, string_ids: pd.Series) -> Coded:
         """The strings that a column points to; empty where it points nowhere.
@@ -117,11 +91,11 @@ class Export:
     def _fetch(self, string_ids: Iterable[int]) -> None:
         query = "SELECT id, CAST(ifnull(value, '') AS TEXT) FROM StringIds WHERE id IN (SELECT value FROM json_each(?))"
         if wanted := list(string_ids):
-            self._strings.update(self._connection.execute(query, [msgspec.json.encode(wanted).decode()]))
+            self._strings.update(self._database.execute(query, [msgspec.json.encode(wanted).decode()]))
 
     def _require(self, table: str, columns: Sequence[str]) -> set[str]:
         """All the table's columns, which must include those given."""
-        present = {name for (name,) in self._connection.execute("SELECT name FROM pragma_table_info(?)", [table])}
+        present = {name for (name,) in self._database.execute("SELECT name FROM pragma_table_info(?)", [table])}
         if lacking := [column for column in columns if column not in present]:
             raise TraceError(f"its table {table} has no column {lacking[0]}; export it with a recent nsys")
         return present
@@ -131,23 +105,17 @@ def _decoded(table: str, column: str, array: str, is_text: bool) -> pd.Series:
     try:
         if is_text:
             return pd.Series(_TEXTS.decode(array), dtype=object)
-        numbers = _NUMBERS.decode(array)
+        return pd.Series(integers(array))
     except msgspec.DecodeError as error:
         wanted = "text" if is_text else "whole numbers"
         raise TraceError(f"its column {table}.{column} holds more than {wanted}; export it again") from error
-    return pd.Series(np.fromiter(numbers, np.int64, len(numbers)))
 
 
 @contextmanager
 def open_export(path: Path) -> Iterator[Export]:
     try:
-        with (
-            with_latest_changes(path) as whole,
-            connected(whole) as own,
-            connected(whole) as helpers,
-            ThreadPoolExecutor(1) as helper,
-        ):
-            yield Export(own, lambda query, value: helper.submit(lambda: helpers.execute(query, [value]).fetchone()))
+        with open_database(path) as database:
+            yield Export(database)
     except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's own message may quote bytes that are no text
         message = "it is an SQLite database that is damaged or cut off; copy it or export it from Nsight Systems again"
         raise TraceError(message) from error

@@ -1,5 +1,6 @@
 """The JSON of `--output-format json`: a list of processes, each with its records and the names that they point to."""
 
+import struct
 from contextlib import closing
 
 import msgspec
@@ -61,7 +62,7 @@ def read_json(source: Source) -> list[Process]:
             outline, frames = split_document(blocks)
         runs = msgspec.json.decode(outline.decode("utf-8-sig", errors="replace"), type=_Outline).runs
         return [_process(str(index), run, frames) for index, run in enumerate(runs)]
-    except (msgspec.DecodeError, ValueError, OverflowError, IndexError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, struct.error, IndexError, RecursionError) as error:
         raise TraceError("it is a JSON file of rocprofv3 that is damaged or cut off; copy it again") from error
 
 

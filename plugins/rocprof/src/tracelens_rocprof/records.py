@@ -1,8 +1,7 @@
 """What all three formats hold of a process. Only these facts are taken, since the rest can hold secrets."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -60,11 +59,6 @@ class Agent(msgspec.Struct):
             sms=self.cu_count or None,
             warp_size=self.wave_front_size or None,
         )
-
-
-def frame_of(rows: Iterable[Sequence[int]], columns: list[str]) -> pd.DataFrame:
-    numbers = np.fromiter(chain.from_iterable(rows), np.int64)
-    return pd.DataFrame(numbers.reshape(-1, len(columns)), columns=columns, copy=False)
 
 
 def named(keys: pd.Series, name_of: Callable[[Any], str]) -> pd.Categorical:

@@ -5,19 +5,20 @@ The file's views are never queried, since reading one would run whatever code th
 
 import re
 import sqlite3
+from functools import cached_property
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from tracelens_core import DeviceProperties, Source, TraceError
-from tracelens_core.toolkit.databases import connected, with_latest_changes
+from tracelens_core.toolkit.databases import Database, integers, open_database
 from tracelens_rocprof.records import (
     CALL_COLUMNS,
     COPY_COLUMNS,
     KERNEL_COLUMNS,
     Agent,
     Process,
-    frame_of,
     in_domain,
     named,
     with_messages,
@@ -31,6 +32,7 @@ _KERNELS = (
     "grid_size_x grid_size_y grid_size_z workgroup_size_x workgroup_size_y workgroup_size_z"
 )
 _COPIES = "start end stack_id name_id src_agent_id dst_agent_id stream_id size"
+_OF_EVENTS = ("stack_id", "category_id")
 _CALLS = "start end stack_id name_id category_id tid"
 
 
@@ -40,11 +42,9 @@ class _Extras(msgspec.Struct):
 
 def read_rocpd(source: Source) -> list[Process]:
     try:
-        with source.as_file() as path, with_latest_changes(path) as whole, connected(whole) as connection:
-            stored = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE %'")
-            tables = [name for (name,) in stored]
-            endings = [match[1] for match in map(_KERNEL_TABLE.fullmatch, tables) if match]
-            processes = [_Tables(connection, tables, ending).process() for ending in endings]
+        with source.as_file() as path, open_database(path) as database:
+            endings = [match[1] for match in map(_KERNEL_TABLE.fullmatch, database.tables) if match]
+            processes = [_Tables(database, ending).process() for ending in endings]
     except (sqlite3.Error, msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
         raise TraceError("it is a database of rocprofv3 that is damaged or cut off; copy it again") from error
     if not processes:
@@ -55,9 +55,8 @@ def read_rocpd(source: Source) -> list[Process]:
 class _Tables:
     """Those of one process."""
 
-    def __init__(self, connection: sqlite3.Connection, stored: list[str], ending: str) -> None:
-        self._connection = connection
-        self._stored = stored
+    def __init__(self, database: Database, ending: str) -> None:
+        self._database = database
         self._ending = ending
 
     def process(self) -> Process:
@@ -69,7 +68,7 @@ class _Tables:
         kernels["name"] = named(kernels["name"], lambda key: symbols.get(key, ""))
         for rows, column in ((copies, "name"), (calls, "name"), (calls, "domain")):
             rows[column] = named(rows[column], lambda key: strings.get(key, ""))
-        (pid,) = self._connection.execute(f"SELECT ifnull(min(pid), 0) FROM {self._table('info_process')}").fetchone()
+        (pid,) = self._database.execute(f"SELECT ifnull(min(pid), 0) FROM {self._table('info_process')}").fetchone()
         return Process(
             key=self._ending,
             pid=int(pid),
@@ -80,27 +79,40 @@ class _Tables:
         )
 
     def _table(self, content: str) -> str:
-        if (name := f"rocpd_{content}{self._ending}") not in self._stored:
+        if (name := f"rocpd_{content}{self._ending}") not in self._database.tables:
             raise TraceError(f"it is a database of rocprofv3 without the table rocpd_{content}")
         return name
 
     def _texts(self, content: str, column: str) -> dict[int, str]:
         query = f"SELECT id, CAST(ifnull({column}, '') AS TEXT) FROM {self._table(content)}"
-        return dict(self._connection.execute(query))
+        return dict(self._database.execute(query))
 
     def _events(self, content: str, stored_columns: str, columns: list[str]) -> pd.DataFrame:
-        selected = ", ".join(f"ifnull(`{column}`, 0)" for column in stored_columns.split())
-        joined = f"{self._table(content)} LEFT JOIN {self._table('event')} AS event ON event.id = event_id"
-        return frame_of(self._connection.execute(f"SELECT {selected} FROM {joined}"), columns)
+        """A row's `stack_id` and `category_id` are in the table of events."""
+        own = [column for column in stored_columns.split() if column not in _OF_EVENTS]
+        rows = self._integers(content, [*own, "event_id"])
+        in_events = self._shared.index.get_indexer(pd.Index(rows["event_id"]))
+        for column in _OF_EVENTS:
+            rows[column] = np.append(self._shared[column], 0)[in_events]
+        return rows[stored_columns.split()].set_axis(columns, axis="columns")
+
+    @cached_property
+    def _shared(self) -> pd.DataFrame:
+        return self._integers("event", ["id", *_OF_EVENTS]).drop_duplicates("id").set_index("id")
+
+    def _integers(self, content: str, columns: list[str]) -> pd.DataFrame:
+        batches = self._database.batches(self._table(content), [f"ifnull(`{column}`, 0)" for column in columns])
+        arrays = [np.zeros((len(columns), 0), np.int64), *(np.stack(list(map(integers, batch))) for batch in batches)]
+        return pd.DataFrame(np.hstack(arrays).T, columns=columns, copy=False)
 
     def _messages(self) -> dict[int, str]:
         query = f"SELECT stack_id, extdata FROM {self._table('event')} WHERE extdata LIKE '%\"message\"%'"
         decode = msgspec.json.Decoder(_Extras).decode
-        return {correlation: decode(extras).message for correlation, extras in self._connection.execute(query)}
+        return {correlation: decode(extras).message for correlation, extras in self._database.execute(query)}
 
     def _gpus(self) -> dict[int, DeviceProperties]:
         query = f"SELECT id, type_index, extdata FROM {self._table('info_agent')} WHERE type = 'GPU'"
         return {
             agent: msgspec.json.decode(facts, type=Agent).as_device(number)
-            for agent, number, facts in self._connection.execute(query)
+            for agent, number, facts in self._database.execute(query)
         }

@@ -102,7 +102,7 @@ def find_unfused_attention(analysis: Analysis) -> list[Unfused]:
     of_groups = [
         _letter(*each, analysis.on_host) for each in zip(analysis.groups, analysis.once(kernel_facts), strict=True)
     ]
-    if "P" not in of_groups:
+    if "P" not in of_groups or set("SBe").isdisjoint(of_groups):
         return []
     order = analysis.once(stream_order)
     group, lane, duration = (analysis.calls[column].to_numpy()[order] for column in ("group", "lane", "duration_ns"))

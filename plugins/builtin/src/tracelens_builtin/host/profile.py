@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_builtin.host.intervals import lengths_ns, split, total_ns
-from tracelens_core import Analysis, Kind
+from tracelens_core import Analysis, Interner, Kind
 from tracelens_core.toolkit.causes import LONG_INTERVAL_NS
 from tracelens_core.toolkit.grouping import per_name, rows_by_group, sum_by
 from tracelens_core.toolkit.intervals import overlap
@@ -118,7 +118,8 @@ def _ns_by_place(analysis: Analysis, pieces: pd.DataFrame, otherwise: pd.Categor
 def _positions(analysis: Analysis, pieces: pd.DataFrame) -> pd.Categorical:
     """Words for time in which the host was in nothing that was recorded."""
     tree = analysis.tree
-    words = np.full(len(pieces), f"the code between the {'ops' if tree.recorded_ids().size else 'launches'}", object)
+    words = Interner({f"the code between the {'ops' if tree.recorded_ids().size else 'launches'}": 0})
+    codes = np.zeros(len(pieces), np.int32)
 
     ranges = tree.table(analysis.once(users_ranges), "name", "lane", "end_ns").sort_values("end_ns")
     ranges = ranges[np.isin(ranges["lane"], analysis.once(launching_threads))]
@@ -126,13 +127,14 @@ def _positions(analysis: Analysis, pieces: pd.DataFrame) -> pd.Categorical:
     starts = pieces["start_ns"].to_numpy()[long]
     last = np.searchsorted(ranges["end_ns"], starts, side="right") - 1
     follows = (last >= 0) & (starts - np.append(ranges["end_ns"], 0)[last] < LONG_INTERVAL_NS)
-    words[long[follows]] = [f"the gap after {describe_range(name)}" for name in ranges["name"].iloc[last[follows]]]
+    before = ranges["name"].iloc[last[follows]]
+    codes[long[follows]] = words.numbers(f"the gap after {describe_range(name)}" for name in before)
 
     step_edges = [edge for step in analysis.steps for edge in (step.start_ns, step.end_ns)]
     edges_before = np.searchsorted(step_edges, _middles(pieces))
     is_between_steps = (edges_before % 2 == 0) & (edges_before > 0) & (edges_before < len(step_edges))
-    words[is_between_steps] = "the gap between the steps"
-    return pd.Categorical(words)
+    codes[is_between_steps] = words["the gap between the steps"]
+    return pd.Categorical(list(words))[codes]
 
 
 def _middles(pieces: pd.DataFrame) -> np.ndarray:

@@ -52,7 +52,8 @@ def _is_once_a_step(tree: Tree, work: pd.DataFrame, rows: np.ndarray) -> bool:
     usual = work.iloc[rows[:-1][is_regular][-1] :].iloc[:size]
     if usual["duration_ns"].sum() * (is_regular.sum() + 1) < _MIN_SHARE_OF_WORK * work["duration_ns"].sum():
         return False
-    counts = usual["name"].astype(object).value_counts()
+    counts = usual["name"].value_counts()
+    counts = counts[counts > 0]
     if any(map(_LOSS_KERNEL.search, counts.index)) or _has_backward_pass(tree, usual):
         return True
     is_whole_model = counts.median() >= _MIN_LAYERS or usual["replayed"].any()

@@ -46,7 +46,8 @@ class BetweenSteps:
     def steps_of(self, periods: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The rows that count, those of the typical gap twice; and the step that each counts for."""
         period = np.asarray(periods, int)
-        once, again = np.flatnonzero(period >= 0), np.flatnonzero(period == self._typical)
+        typical = -2 if self._typical is None else self._typical  # comparing with None would go row by row
+        once, again = np.flatnonzero(period >= 0), np.flatnonzero(period == typical)
         steps = np.append(self._step_of_period[period[once]], np.full(len(again), self._step_of_period[0]))
         return np.append(once, again), steps
 

@@ -45,6 +45,7 @@ _NEEDED = {
     "launch": _Evidence(3, 0.95, 0.6),
     "poll": _Evidence(1, 0.8, np.inf),
 }
+_MIN_SHARE_ON_TIME = min(needed.min_share_on_time for needed in _NEEDED.values())
 
 
 def inferred_waits(analysis: Analysis, threads: Threads, tracks: Tracks, stated: pd.DataFrame) -> pd.DataFrame:
@@ -130,7 +131,7 @@ class _Host:
             "lane": self._tree.column(event, "lane"),
             "start_ns": starts,
             "end_ns": ends,
-            "reason": np.where(is_call, np.where(np.isin(event, launches), "launch", "call"), "spin").astype(object),
+            "reason": pd.Categorical(["spin", "call", "launch"])[is_call * (1 + np.isin(event, launches))],
             "site": group_numbers(
                 self._codes(after), *(np.where(is_call, NONE, key) for key in (self._codes(before), last_kernel))
             ),
@@ -207,10 +208,12 @@ def _is_busy(tracks: Tracks, moments: Times) -> np.ndarray:
 
 def _where_site_waits(pauses: pd.DataFrame) -> pd.DataFrame:
     """Of the sites that have the evidence, the pauses that end on time."""
+    # Nearly all sites fail this first test, which spares them the others.
+    pauses = pauses[pauses["is_on_time"].groupby(pauses["site"]).transform("mean") >= _MIN_SHARE_ON_TIME]
+    if pauses.empty:
+        return pauses
     sites = pauses["site"]
     is_on_time = pauses["is_on_time"]
-    if not is_on_time.any():
-        return pauses.iloc[:0]
     length = (pauses["end_ns"] - pauses["start_ns"]).where(is_on_time).groupby(sites)
     lag = pauses["lag_ns"].where(is_on_time)
     # Few kernels signal before they end, so going on early is the weaker sign.
