@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import pytest
+import toy_job as toy
 
+import tracelens_core
 from tracelens_builtin.plain_advice import word_advice
 from tracelens_core import Finding
 
@@ -32,7 +34,23 @@ def test_pytorch_is_told_by_its_profiler_or_its_kernels(trace, kernel, metadata)
 def test_another_program_keeps_only_what_it_can_follow(trace):
     analysis = analysis_of(trace, "mul_mat_q", {"profiler": "rocprofv3"})
     assert "HIP graph" in word_advice(FINDING, analysis)
-    assert word_advice(replace(FINDING, advice="Pad K to 64."), analysis) is None
+    assert word_advice(replace(FINDING, advice="Pad K to 64."), analysis) == "Pad K to 64."
     new = replace(FINDING, kind="new", advice="Sort the batches. Raise num_workers. Then measure again.")
     assert word_advice(new, analysis) == "Sort the batches. Then measure again."
     assert "torch" not in word_advice(replace(FINDING, kind="new"), analysis)
+
+
+def test_advice_on_a_job_loses_pytorchs_settings(extension, tmp_path):
+    other_profiler = extension("""
+        @hookimpl(wrapper=True)
+        def read_trace():
+            return (yield).with_recording(metadata={"profiler": "mine"})
+    """)
+    (folder := tmp_path / "job").mkdir()
+    toy.save(toy.run(toy.pipeline(ranks=[0, 1])), folder)
+    plain, of_pytorch = (
+        tracelens_core.analyze(folder, jobs=1, plugins=[], extension_files=files).tables["findings"]["advice"][0]
+        for files in ([other_profiler], [])
+    )
+    assert "n_microbatches" in of_pytorch
+    assert plain == "Split the same batch into twice the microbatches, or give each rank two chunks."

@@ -75,6 +75,7 @@ CHECKS: dict[str, Check] = {
     "describe_kernel": partial(_one, KernelFacts),
     "word_advice": _text,
     "give_verdict": _text,
+    "write_repro": _text,
     "dtype_bytes": _size,
     "find_steps": _steps,
     "find_waits": partial(_each, (HostWaits, StreamWaits)),

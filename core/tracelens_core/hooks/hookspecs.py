@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
     from typer import Typer
 
-    from tracelens_core.analysis.analysis import Analysis
+    from tracelens_core.analysis.analysis import Analysis, OpGroup
     from tracelens_core.hooks.job import Companions, Job
     from tracelens_core.hooks.marker import KnownPlugin
     from tracelens_core.hooks.outputs import Output, View
@@ -293,6 +293,14 @@ def report_memory(
     settings: Any,
 ) -> Report | None:
     """Make the report of `tl memory` on one side or two, or return None to pass. `choices` are `analyze`'s options."""
+
+
+@hookspec(firstresult=True)
+def write_repro(analysis: Analysis, groups: Sequence[OpGroup], settings: Any) -> str | None:
+    """Give the script of `tl repro` for your framework's ops, or return None to leave them to PyTorch's.
+
+    There is a group for each of the inputs asked for, the costliest first. Raise `TracelensError` if none can be run.
+    """
 
 
 @hookspec(firstresult=True)

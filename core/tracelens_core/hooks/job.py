@@ -33,6 +33,8 @@ class Job:
     replay: Replay = field(default_factory=lambda: Replay({}), repr=False)
     extracts: dict[int, Any] = field(default_factory=dict, repr=False)
     """By rank, what the hook `prepare_whatif` gave. Only a `Session`'s job has them."""
+    profiler: str | None = None
+    """The first rank's `Recording.metadata["profiler"]`, which PyTorch's own leaves out."""
     _computed: dict[object, Any] = field(default_factory=dict, repr=False)
 
     @property

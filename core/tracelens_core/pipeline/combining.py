@@ -40,7 +40,7 @@ def combine_notices(reports: dict[int, Report], notices: list[Notice]) -> Report
 
 
 def _planned_together(ranks: dict[int, Rank], notices: list[Notice], registry: Registry) -> Job:
-    job = Job({rank: own.report for rank, own in ranks.items()}, notices)
+    job = Job({rank: own.report for rank, own in ranks.items()}, notices, profiler=ranks[min(ranks)].profiler)
     job.extracts.update({rank: own.extract for rank, own in ranks.items()})
     calls = stack_ranks({rank: own.collectives for rank, own in ranks.items()})
     collectives = match_collectives(calls, job.stacked("run"), registry.hooks.call)

@@ -43,6 +43,7 @@ class Rank(Process):
     plan: Sequence[Planned]
     """As if it ran alone."""
     extract: object
+    profiler: str | None
 
 
 Outcome = Process | TracelensError
@@ -89,6 +90,7 @@ def rank_of(path: Path, process: int, analysis: Analysis, pipeline: Pipeline) ->
         collectives=_collectives(analysis),
         findings=analysis.findings,
         plan=analysis.plan,
+        profiler=analysis.tree.recording.metadata.get("profiler"),
         extract=hooks.call("prepare_whatif", analysis=analysis) if pipeline.options.for_whatif else None,
     )
 

@@ -1,8 +1,12 @@
-"""The allocations and frees that `profile_memory=True` records, by device."""
+"""Allocations and frees, by device: as `profile_memory=True` records them, and from other profilers."""
+
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from tracelens_core.store.builder import StoreBuilder
+from tracelens_core.store.columns import Coded
 from tracelens_core.tree.tree import Tree
 from tracelens_core.util.formatting import format_cell
 from tracelens_core.util.text import counted
@@ -20,6 +24,7 @@ _COLUMNS = {
     "Addr": "address",
     "Total Allocated": "allocated_bytes",
     "Total Reserved": "reserved_bytes",
+    "Limit": "limit_bytes",
 }
 _CPU_TYPE = 0
 _DEVICE_TYPES = {0: CPU, 1: "cuda", 6: "hip", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia", 20: "privateuse1"}
@@ -33,6 +38,7 @@ def memory_events(tree: Tree) -> dict[str, pd.DataFrame]:
     | `time_ns`, `lane` | When the host did it, and on which thread |
     | `bytes`, `address` | The block. `bytes` is negative for a free |
     | `allocated_bytes`, `reserved_bytes` | The device's totals afterwards |
+    | `limit_bytes` | The most that the allocator may take, where that is recorded |
     | `is_refused` | The request ran out of memory, so nothing was allocated |
 
     Traces of 2021 lack the address and the totals. The CPU has no reserved total.
@@ -53,6 +59,18 @@ def memory_events(tree: Tree) -> dict[str, pd.DataFrame]:
         tree.notice("unreadable_memory", message, warning=True)
         return {}
     return {_device_name(own): _of_device(own) for _, own in by_device}
+
+
+def add_memory_events(builder: StoreBuilder, events: pd.DataFrame, lanes: Coded, device_type: str) -> None:
+    """For a reader. `events` has `time_ns index bytes address allocated_bytes`, and perhaps `limit_bytes`.
+
+    `device_type`, such as `hip`, and `index` name the device. The others are as in `memory_events`.
+    """
+    number = next(number for number, name in _DEVICE_TYPES.items() if name == device_type)
+    events = events.assign(type=number)
+    args = pd.DataFrame({arg: events[column] for arg, column in _COLUMNS.items() if column in events})
+    records = cast(list[dict[str, Any]], args.to_dict("records"))
+    builder.add_instants(name="[memory]", lane=lanes, time_ns=events["time_ns"], args=records)
 
 
 def format_bytes(count: float) -> str:

@@ -14,7 +14,8 @@ def totals(frame: pd.DataFrame, keys: list[str], column: str, also_summed: Seque
     """
     numbers = group_numbers(*(codes_of(frame[key]) for key in keys))
     found = frame[keys].iloc[first_rows(numbers)].reset_index(drop=True)
-    groups = frame.reset_index(drop=True).groupby(pd.Categorical.from_codes(numbers, found.index), observed=False)
+    group_of_row = pd.Series(pd.Categorical.from_codes(numbers, found.index))
+    groups = frame.reset_index(drop=True).groupby(group_of_row, observed=False)
     figures = groups[column].agg(["count", "sum", "min", "max", "idxmax"]).rename(columns={"idxmax": "row_of_max"})
     figures = figures.assign(**{other: groups[other].sum() for other in also_summed})
     return found.join(figures.reset_index(drop=True)).sort_values(keys, ignore_index=True)

@@ -24,6 +24,7 @@ class SyntheticProcess:
     def __init__(self, pid=100, agent=GPU):
         self.pid, self.agent, self.now = pid, agent, 10**6
         self.kernels, self.copies, self.calls = [], [], []
+        self.allocations = []
         self._free, self._correlations = defaultdict(int), count(1)
 
     @contextmanager
@@ -49,6 +50,13 @@ class SyntheticProcess:
     def copy(self, direction, us, source, destination, size=4096):
         route = {"name": f"MEMORY_COPY_{direction}", "source": source, "destination": destination, "bytes": size}
         self.copies.append(route | self._run(self.call("hipMemcpyAsync"), 1, us, (1, 1)))
+
+    def allocate(self, address, size, agent=GPU):
+        """A size of 0 frees, and then no agent is recorded."""
+        with self.inside("hipMalloc" if size else "hipFree") as correlation:
+            facts = {"address": address, "size": size, "agent": agent if size else None, "correlation": correlation}
+            name = "MEMORY_ALLOCATION_ALLOCATE" if size else "MEMORY_ALLOCATION_FREE"
+            self.allocations.append(facts | {"name": name, "start": self.now * 1000, "end": self.now * 1000 + 1})
 
     def synchronize(self):
         with self.inside("hipDeviceSynchronize"):
@@ -84,6 +92,10 @@ def _tables(process):
     kernels = [(*event(k), process.agent, k["queue"], k["stream"], 1000, 2, 1, 256, 1, 1) for k in process.kernels]
     copies = [(*event(c), c["source"], c["destination"], c["stream"], c["bytes"]) for c in process.copies]
     calls = [(*event(call), process.pid) for call in process.calls]
+    allocations = [
+        (None, a["start"], "ALLOC" if a["size"] else "FREE", "REAL", a["agent"], a["address"], a["size"], process.pid)
+        for a in process.allocations
+    ]
     texts = [(number, text) for text, number in strings.items()]
     shape = " ".join(f"{size}_size_{axis}" for size in ("grid", "workgroup") for axis in "xyz")
     agents = [(agent, kind, index, json.dumps(facts)) for agent, (kind, index, facts) in AGENTS.items()]
@@ -95,6 +107,7 @@ def _tables(process):
         "event": ("category_id stack_id correlation_id extdata", events),
         "kernel_dispatch": (f"start end event_id kernel_id agent_id queue_id stream_id {shape}", kernels),
         "memory_copy": ("start end event_id name_id src_agent_id dst_agent_id stream_id size", copies),
+        "memory_allocate": ("start type level agent_id address size tid", allocations),
         "region": ("start end event_id name_id tid", calls),
     }
 
@@ -133,6 +146,13 @@ def _run(process):
     for copy in process.copies:
         route = {"src_agent_id": handle(copy["source"]), "dst_agent_id": handle(copy["destination"])}
         records["memory_copy"].append(record(copy, "MEMORY_COPY") | route | {"bytes": copy["bytes"]})
+    for each in process.allocations:
+        block = {
+            "agent_id": handle(each["agent"] or 0),
+            "address": hex(each["address"]),
+            "allocation_size": each["size"],
+        }
+        records.setdefault("memory_allocation", []).append(record(each, "MEMORY_ALLOCATION") | block)
     for call in process.calls:
         arguments = {"args": [{"name": "text", "value": '}],{"size":1,"kind":2}]'}]}
         records[LISTS[call["domain"].partition("_")[0]]].append(record(call, call["domain"]) | arguments)
@@ -182,6 +202,10 @@ def _csv_rows(process):
     for copy in process.copies:
         route = {"Source_Agent_Id": f"Agent {copy['source']}", "Destination_Agent_Id": f"Agent {copy['destination']}"}
         yield "memory_copy_trace", {"Direction": copy["name"], "Stream_Id": copy["stream"]} | route | timed(copy)
+    for each in process.allocations:
+        named = {"Operation": each["name"], "Agent_Id": f"Agent {each['agent']}" if each["size"] else ""}
+        block = {"Allocation_Size": each["size"], "Address": f"0x{each['address']:016x}"}
+        yield "memory_allocation_trace", named | block | timed(each)
     for call in process.calls:
         named = {"Domain": call["domain"], "Function": call["message"] or call["name"]}
         thread = {"Process_Id": process.pid, "Thread_Id": process.pid}

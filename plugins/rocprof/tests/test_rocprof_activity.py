@@ -1,6 +1,6 @@
 """What becomes of kernels, copies, calls and ranges, in every format."""
 
-from tracelens_core import Kind, Source, Span, load, load_analysis
+from tracelens_core import Kind, Source, Span, load, load_analysis, memory
 from tracelens_rocprof import read_trace
 
 RCCL_KERNEL = "ncclDevKernel_Generic_1(ncclDevKernelArgsStorage<4096ul>)"
@@ -109,3 +109,23 @@ def test_steps_are_the_outer_ranges_that_are_named_so(process, writers, tmp_path
                 process.kernel("update", us=10)
             process.synchronize()
     assert [step.number for step in load_analysis(writers["csv"](tmp_path, process)).steps] == [7, 8, 9]
+
+
+def test_memory_is_what_the_runtime_holds_on_each_gpu(process, write):
+    high = 0x7F00_0000_0000
+    process.allocate(high - 64, 0)  # from before the recording, so its size is not known
+    with process.range("weights"):
+        process.allocate(high, 300)
+    process.allocate(high + 512, 9000, agent=0)  # on the host
+    with process.range("step"):
+        process.allocate(high + 1024, 500)
+        process.kernel("k", 10)
+        process.allocate(high + 1024, 0)
+        process.allocate(high + 1024, 0)
+        process.allocate(high + 1024, 200, agent=3)
+    process.allocate(high + 512, 0)
+    tables = memory(write(process)).tables
+    levels = tables["memory"][["device", "peak_bytes", "end_bytes"]].to_numpy().tolist()
+    assert levels == [["hip:0", 800, 300], ["hip:1", 200, 200]]
+    holders = tables["memory_peak"].query("device == 'hip:0'").set_index("holder")["bytes"].to_dict()
+    assert holders == {'blocks in "step"': 500, 'blocks in "weights"': 300}

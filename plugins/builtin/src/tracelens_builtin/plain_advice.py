@@ -1,8 +1,10 @@
 """Advice for a program that is not PyTorch, where no plugin words it for the program's own framework."""
 
 import re
+from collections.abc import Generator
+from dataclasses import replace
 
-from tracelens_core import Analysis, Finding, Kind, Role, hookimpl
+from tracelens_core import Analysis, Finding, Job, Kind, Report, Role, hookimpl
 
 _PYTORCH_KERNEL = re.compile(r"at::(?:native|cuda)|c10::|_ZN2at|pytorch_|\Atriton_(?:poi|red|per|tem|for)_")
 _PYTORCH_WORD = re.compile(
@@ -26,14 +28,28 @@ _BY_KIND = {
     "below_roofline": "Try another kernel or library for these shapes, and check the GPU's clocks.",
     "decode_bandwidth": "Raise the batch; or, for this saving, quantise the 16-bit weights to 8 bits.",
 }
+_SETTINGS = re.compile(r" \((?:n_microbatches|Schedule|split_spec|router_aux)[^()]*\)")
+"""Advice on pipelines and experts holds in any framework, but for PyTorch's names in brackets."""
 _OTHERWISE = "Remove that work, or do it less often."
 
 
 @hookimpl
 def word_advice(finding: Finding, analysis: Analysis) -> str | None:
+    return None if analysis.once(_is_pytorch) else _in_plain_terms(finding)
+
+
+@hookimpl(wrapper=True)
+def add_job_findings(job: Job) -> Generator[None, list[list[Finding]], list[list[Finding]]]:
+    answers = yield
+    if job.profiler is None or any(map(_shows_pytorch, job.reports.values())):
+        return answers
+    return [[replace(finding, advice=_in_plain_terms(finding)) for finding in found] for found in answers]
+
+
+def _in_plain_terms(finding: Finding) -> str:
     """Advice that names nothing of PyTorch's stays. Of an unknown kind's, only such sentences do."""
-    if not _PYTORCH_WORD.search(finding.advice) or analysis.once(_is_pytorch):
-        return None
+    if not _PYTORCH_WORD.search(finding.advice):
+        return _SETTINGS.sub("", finding.advice)
     plain = [sentence for sentence in _SENTENCE_END.split(finding.advice) if not _PYTORCH_WORD.search(sentence)]
     return _BY_KIND.get(finding.kind) or " ".join(plain) or _OTHERWISE
 
@@ -46,3 +62,8 @@ def _is_pytorch(analysis: Analysis) -> bool:
         or tree.recorded_ids(Role.FRAMEWORK_OP).size
         or tree.recorded_ids(_PYTORCH_KERNEL, Kind.KERNEL).size
     )
+
+
+def _shows_pytorch(report: Report) -> bool:
+    has_ops = any(name.startswith("aten::") for name in report.tables["ops"]["name"])
+    return has_ops or any(map(_PYTORCH_KERNEL.search, report.tables["kernels"]["name"]))

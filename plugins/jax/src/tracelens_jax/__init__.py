@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from tracelens_core import hookimpl
 from tracelens_jax.folders import SUFFIX, latest_profiles
 
 if TYPE_CHECKING:
-    from tracelens_core import Analysis, Finding, KernelFacts, Models, Op, RoleNames, Source, Step, Store, Tree
+    from tracelens_core import Analysis, Finding, KernelFacts, Models, Op, OpGroup, RoleNames, Source, Step, Store, Tree
 
 PROFILER = "JAX"
 """What `Recording.metadata["profiler"]` says of the stores that this plugin makes."""
@@ -96,3 +97,12 @@ def word_advice(finding: Finding, analysis: Analysis) -> str | None:
     from tracelens_jax.advice import advice_for
 
     return advice_for(finding, analysis)
+
+
+@hookimpl
+def write_repro(analysis: Analysis, groups: Sequence[OpGroup]) -> str | None:
+    if not is_ours(analysis.tree):
+        return None
+    from tracelens_jax.repro import write_script
+
+    return write_script(analysis, groups)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tracelens_jax import OP_PREFIX, collectives, costs, scopes
 from tracelens_jax.hlo import Instruction, Module
+from tracelens_jax.products import only_dot
 from tracelens_jax.scopes import Origin
 from tracelens_jax.summary import Summary
 
@@ -86,7 +87,10 @@ class _Program:
 
     def _op(self, instruction: Instruction) -> HloOp:
         arrays = [array for operand in instruction.operands for array in operand.results]
-        summary = Summary(category=costs.category(instruction), cost=costs.cost(instruction, has_tf32=self._has_tf32))
+        category = costs.category(instruction)
+        cost = costs.cost(instruction, has_tf32=self._has_tf32)
+        dot = only_dot(instruction) if cost and category == "gemm" else None
+        summary = Summary(category=category, cost=cost, dot=dot)
         inputs = [{"dtype": array.dtype, "dims": array.dims} for array in arrays or instruction.results[:1]]
         return HloOp(
             instruction=instruction.name,

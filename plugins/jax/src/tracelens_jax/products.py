@@ -8,9 +8,12 @@ import numpy as np
 
 from tracelens_core import Cost
 from tracelens_core.toolkit.formulas import gemm, multiply_add_flops, real_precision
-from tracelens_jax.hlo import Array, Instruction
+from tracelens_jax.hlo import Array, Instruction, fused
+from tracelens_jax.summary import Dot
 
 _MAX_TAPS = 10**6
+_HIGHEST = 2
+"""Of XLA's precisions."""
 
 
 class _DotDimensions(msgspec.Struct):
@@ -39,11 +42,7 @@ def is_convolution(instruction: Instruction) -> bool:
 def gemm_cost(instruction: Instruction) -> Cost:
     lhs, rhs = (operand.array for operand in instruction.operands[:2])
     fields = instruction.fields
-    dimensions = fields.ragged_dot.dot if instruction.opcode == "ragged-dot" else fields.dot
-    if instruction.target:
-        config = msgspec.json.decode(fields.backend_config, type=_GemmConfig, strict=False)
-        if not (dimensions := (config.gemm_backend_config or config).dot_dimension_numbers):
-            raise ValueError("a GEMM without dimensions")
+    dimensions = _dot_dimensions(instruction)
     return gemm(
         m=_size_without(lhs, [*dimensions.lhs_contracting, *dimensions.lhs_batch]),
         n=_size_without(rhs, [*dimensions.rhs_contracting, *dimensions.rhs_batch, *fields.ragged_dot.rhs_group]),
@@ -52,6 +51,34 @@ def gemm_cost(instruction: Instruction) -> Cost:
         traffic=0,
         precision=max(lhs, rhs, key=lambda array: array.itemsize).dtype,
     )
+
+
+def only_dot(instruction: Instruction) -> Dot | None:
+    """The one plain product that an instruction with a cost is, or that it fuses."""
+    products = [each for each in fused(instruction) if is_gemm(each)]
+    if len(products) != 1 or products[0].opcode in ("scaled-dot", "ragged-dot"):
+        return None
+    (product,) = products
+    lhs, rhs = (operand.array for operand in product.operands[:2])
+    dimensions = _dot_dimensions(product)
+    return Dot(
+        shapes=(lhs.dims, rhs.dims),
+        dtypes=(lhs.dtype, rhs.dtype),
+        contracting=(tuple(dimensions.lhs_contracting), tuple(dimensions.rhs_contracting)),
+        batch=(tuple(dimensions.lhs_batch), tuple(dimensions.rhs_batch)),
+        result_dtype=product.array.dtype,
+        is_exact=_HIGHEST in product.fields.precision.operands or b'"HIGHEST"' in product.fields.backend_config,
+    )
+
+
+def _dot_dimensions(instruction: Instruction) -> Any:
+    fields = instruction.fields
+    if not instruction.target:
+        return fields.ragged_dot.dot if instruction.opcode == "ragged-dot" else fields.dot
+    config = msgspec.json.decode(fields.backend_config, type=_GemmConfig, strict=False)
+    if not (dimensions := (config.gemm_backend_config or config).dot_dimension_numbers):
+        raise ValueError("a GEMM without dimensions")
+    return dimensions
 
 
 def convolution_cost(instruction: Instruction) -> Cost:

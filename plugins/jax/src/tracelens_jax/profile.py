@@ -1,7 +1,7 @@
 """A profile as frames: what ran on the GPUs, what the host did, and the programs that both name."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,7 @@ _DEVICE_FACTS = {
 }
 _BY_CLOCK_KHZ = {2_200_000: "AMD Instinct MI350X", 2_400_000: "AMD Instinct MI355X"}
 """ROCm's profiles name no device, and these two differ in nothing else."""
+_ALLOCATION_STATS = ["allocator_name", "allocation_bytes", "addr", "bytes_allocated", "bytes_available"]
 _EVENT = ["name", "start", "end"]
 
 
@@ -47,6 +48,8 @@ class Profile:
 
     Without GPU events it also has `device_ordinal` and `HLO_STATS`, for the instructions that a CPU ran.
     """
+    allocations: pd.DataFrame
+    """The allocators' events: `name start thread`, and their stats."""
     programs: Programs
     devices: tuple[DeviceProperties, ...]
     start_ns: int
@@ -71,7 +74,8 @@ def parse(source: Source) -> Profile:
         raise TraceError("it is a profile of TPUs; only those of GPUs and CPUs can be read")
     gpus = {int(match[1]): plane for plane in planes if (match := _GPU.fullmatch(plane.name))}
     work = _gpu_events(gpus)
-    host = _host_events([plane for plane in planes if plane.name == "/host:CPU"], with_instructions=work.empty)
+    hosts = [plane for plane in planes if plane.name == "/host:CPU"]
+    host, allocations = _host_events(hosts, with_instructions=work.empty)
 
     facts = {n: plane.own_stats([*_DEVICE_FACTS, "gpu_device_name", "clock_rate"]) for n, plane in gpus.items()}
     is_nvidia = any(plane.own_stats(["device_vendor"]) == {"device_vendor": texts["Nvidia"]} for plane in gpus.values())
@@ -90,6 +94,7 @@ def parse(source: Source) -> Profile:
         texts=listed,
         work=work,
         host=host,
+        allocations=allocations,
         programs=Programs(modules, has_tf32=is_nvidia and all((device.major or 0) >= 8 for device in devices)),
         devices=devices,
         start_ns=max(starts, default=0),
@@ -119,18 +124,24 @@ def _only_work(events: pd.DataFrame) -> pd.DataFrame:
     return events[np.asarray(is_work)]
 
 
-def _host_events(planes: list[Plane], *, with_instructions: bool) -> pd.DataFrame:
+def _host_events(planes: list[Plane], *, with_instructions: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`Profile.host` and `Profile.allocations`."""
     wanted = ["correlation_id", "step_num", "global_device_id"]
     if with_instructions:
         wanted += ["device_ordinal", *HLO_STATS]
-    stats = {stat: stat for stat in wanted}
     lines = [(plane, line) for plane in planes for line in plane.lines]
-    frames = (
-        events.assign(thread=number)  # its own id is a hash of 19 digits
-        for number, (plane, line) in enumerate(lines, 1)
-        for events in plane.events(line, stats)
-    )
-    return stacked(frames, [*_EVENT, *stats, "thread"])
+    allocations = []
+
+    def batches() -> Iterator[pd.DataFrame]:
+        for thread, (plane, line) in enumerate(lines, 1):  # its own id is a hash of 19 digits
+            for events in plane.events(line, {stat: stat for stat in (*wanted, *_ALLOCATION_STATS)}):
+                events["thread"] = thread
+                if (is_allocation := events["allocation_bytes"] != MISSING).any():
+                    allocations.append(events[is_allocation])
+                yield events.drop(columns=_ALLOCATION_STATS)
+
+    host = stacked(batches(), [*_EVENT, *wanted, "thread"])
+    return host, stacked(allocations, [*_EVENT, "thread", *_ALLOCATION_STATS])
 
 
 def _device(number: int, stats: dict[str, int], texts: list[str]) -> DeviceProperties:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from tracelens_core import Hints, Kind, Lane, Notice, Recording, Source, Store, StoreBuilder, TraceError
 from tracelens_jax import PROFILER, gpu
+from tracelens_jax.allocations import add_allocations
 from tracelens_jax.calls import add_cpu, program_name
 from tracelens_jax.profile import Profile, parse
 from tracelens_jax.steps import HOW_TO_GET_STEPS, INFERRED, Recurring, recurring_steps
@@ -69,6 +70,7 @@ def _store_of(profile: Profile) -> Store:
         if not has_marked_steps:
             _add_recurring_steps(builder, profile, recurring_steps(calls, dispatches), process)
 
+    add_allocations(builder, profile, threads, processes)
     world_size = len(profile.programs.ranks)
     recording = Recording(
         rank=ranks.get(processes[0]) if len(processes) == 1 < world_size else None,

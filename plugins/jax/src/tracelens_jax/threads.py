@@ -136,7 +136,7 @@ class Threads:
         is_builtin = self._is_frame & ~profile.passing(host["name"], lambda name: ".py:" in name)
         explaining = host["start"][(self._is_call | is_builtin) & host["start"].isin(silences["start"])]
         is_explained = silences["start"].isin(explaining)
-        return silences[~is_explained]
+        return pd.DataFrame(silences[~is_explained])
 
 
 def lanes(threads: pd.Series, process: int | str) -> Coded:

@@ -16,6 +16,7 @@ MAX_FIELDS = 1000
 """Of one message. An event has about twenty."""
 _LONGEST_VARINT = 10
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
+_IS_UNKNOWN = np.isin(range(8), [_VARINT, _FIXED_64, _DELIMITED, _FIXED_32], invert=True)
 
 
 class Messages(NamedTuple):
@@ -53,8 +54,8 @@ class Fields:
             values, at = _values(messages.data, at, tags & 7)
             rounds.append((rows, tags, values, at))
             left = messages.ends[rows] - at
-            if left.min() < 0 or len(rounds) > MAX_FIELDS:
-                raise ValueError("a message runs into the next")
+            if left.min() < 0 or len(rounds) > MAX_FIELDS + 1:
+                raise ValueError("a message runs into the next, or has too many fields")
             if not left.all():
                 rows, at = rows[left > 0], at[left > 0]
         self._rows, self._tags, self._values, self._ends = map(np.concatenate, zip(*rounds, strict=True))
@@ -84,8 +85,8 @@ def _values(data: NDArray[np.uint8], at: Integers, wire_types: Integers) -> tupl
     if not wire_types.any():
         return values, ends
     lengths = np.where(wire_types == _DELIMITED, values, 0)
-    if not 0 <= lengths.min() <= lengths.max() <= len(data):
-        raise ValueError("a length that no field has")
+    if not 0 <= lengths.min() <= lengths.max() <= len(data) or _IS_UNKNOWN[wire_types].any():
+        raise ValueError("a length or a type that no field has")
     ends += lengths
     for wire_type, size in ((_FIXED_64, 8), (_FIXED_32, 4)):
         np.add(at, size, out=ends, where=wire_types == wire_type)

@@ -9,7 +9,16 @@ import pandas as pd
 
 from tracelens_core import DeviceProperties, Source, TraceError, error_context
 from tracelens_core.toolkit.grouping import per_name
-from tracelens_rocprof.records import CALL_COLUMNS, COPY_COLUMNS, KERNEL_COLUMNS, Agent, Process, named
+from tracelens_rocprof.records import (
+    ALLOCATION_COLUMNS,
+    CALL_COLUMNS,
+    COPY_COLUMNS,
+    KERNEL_COLUMNS,
+    Agent,
+    Process,
+    address_of,
+    named,
+)
 
 CALL_FILES = [f"{domain}_trace.csv" for domain in ("hip_api", "hsa_api", "marker_api", "rccl_api", "region", "regions")]
 
@@ -31,6 +40,7 @@ _COPIES = {
     "destination_agent_id": "destination",
     "stream_id": "stream",
 }
+_ALLOCATIONS = {**_TIMED, "operation": "name", "agent_id": "agent", "address": "address", "allocation_size": "size"}
 _CALLS = {**_TIMED, "function": "name", "domain": "domain", "thread_id": "thread", "process_id": "pid"}
 _AGENTS = {
     "logical_node_id": "node",
@@ -38,7 +48,7 @@ _AGENTS = {
     "product_name": "name",
     **{fact: fact for fact in ("cu_count", "wave_front_size", "gfx_target_version")},
 }
-_TEXTS = {"guid", "name", "domain", "type", "agent", "source", "destination"}
+_TEXTS = {"guid", "name", "domain", "type", "agent", "source", "destination", "address", "size"}
 _REQUIRED = {"start", "end", "name", "agent", "domain", "node", "type"}
 _ROUNDED = re.compile(rb"\d[.,]\d+E\+\d\d")
 _AGENT = re.compile(r"(Agent |GPU |CPU |)(\d{1,9})")
@@ -59,14 +69,19 @@ def read_csv(source: Source, siblings: Mapping[str, Path]) -> list[Process]:
     copies = beside(["memory_copy_trace.csv"], _COPIES).assign(bytes=0)
     calls = beside(CALL_FILES, _CALLS)
     agents = beside(["agent_info.csv"], _AGENTS)
+    allocations = beside(["memory_allocation_trace.csv"], _ALLOCATIONS)
     guids = dict.fromkeys([*kernels["guid"].cat.categories, *copies["guid"].cat.categories])
-    return [
-        _process(guid, *(rows[rows["guid"] == guid] for rows in (kernels, copies, calls, agents))) for guid in guids
-    ]
+    tables = kernels, copies, calls, agents, allocations
+    return [_process(guid, *(rows[rows["guid"] == guid] for rows in tables)) for guid in guids]
 
 
 def _process(
-    guid: str, kernels: pd.DataFrame, copies: pd.DataFrame, calls: pd.DataFrame, agents: pd.DataFrame
+    guid: str,
+    kernels: pd.DataFrame,
+    copies: pd.DataFrame,
+    calls: pd.DataFrame,
+    agents: pd.DataFrame,
+    allocations: pd.DataFrame,
 ) -> Process:
     gpus = _gpus(agents)
 
@@ -75,6 +90,7 @@ def _process(
 
     kernels = kernels.assign(agent=agent_numbers(kernels["agent"]))
     copies = copies.assign(source=agent_numbers(copies["source"]), destination=agent_numbers(copies["destination"]))
+    allocations = _with_numbers(allocations, calls).assign(agent=agent_numbers(allocations["agent"]))
     return Process(
         key=guid,
         pid=int(calls["pid"].to_numpy().max(initial=0)),
@@ -82,7 +98,20 @@ def _process(
         kernels=kernels[KERNEL_COLUMNS],
         copies=copies[COPY_COLUMNS],
         calls=calls[CALL_COLUMNS],
+        allocations=allocations[ALLOCATION_COLUMNS],
     )
+
+
+def _with_numbers(allocations: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
+    """A free may leave its size empty. The file has no threads, so each gets that of the call before it."""
+    try:
+        address = per_name(allocations["address"], address_of, np.int64)
+        size = per_name(allocations["size"], lambda text: int(text or 0), np.int64)
+    except (ValueError, OverflowError) as error:
+        raise TraceError("its memory_allocation_trace.csv is damaged; copy it again") from error
+    in_order = calls[["start", "thread"]].sort_values("start") if len(allocations) else calls[:0]
+    latest = np.searchsorted(in_order["start"], allocations["start"], side="right")
+    return allocations.assign(address=address, bytes=size, thread=np.append(0, in_order["thread"])[latest])
 
 
 def _gpus(agents: pd.DataFrame) -> dict[int, DeviceProperties]:

@@ -78,9 +78,11 @@ def _process(key: str, run: _Run, frames: list[pd.DataFrame]) -> Process:
     kernels = records("kernel_dispatch")
     kernels["name"] = named(kernels["name"], lambda kernel: symbols.get(kernel, ""))
 
-    directions = next((domain.operations for domain in domains if domain.kind == "MEMORY_COPY"), ())
+    operations = {domain.kind: domain.operations for domain in domains}
     copies = records("memory_copy")
-    copies["name"] = named(copies["name"], directions.__getitem__)
+    copies["name"] = named(copies["name"], operations.get("MEMORY_COPY", ()).__getitem__)
+    allocations = records("memory_allocation")
+    allocations["name"] = named(allocations["name"], operations.get("MEMORY_ALLOCATION", ()).__getitem__)
 
     calls = pd.concat(map(records, CALL_LISTS), ignore_index=True)
     functions = calls["domain"] * _MAX_OPERATIONS + calls["name"]
@@ -92,5 +94,6 @@ def _process(key: str, run: _Run, frames: list[pd.DataFrame]) -> Process:
         gpus={agent.id.handle: agent.as_device(agent.gpu_index) for agent in run.agents if agent.type == _GPU},
         kernels=kernels,
         copies=copies,
+        allocations=allocations,
         calls=with_messages(calls, {message.key: message.value for message in run.strings.marker_api}),
     )

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core import TraceError
-from tracelens_rocprof.records import CALL_COLUMNS, COPY_COLUMNS, KERNEL_COLUMNS
+from tracelens_rocprof.records import ALLOCATION_COLUMNS, CALL_COLUMNS, COPY_COLUMNS, KERNEL_COLUMNS, address_of
 
 MAX_OUTLINE_BYTES = 512 << 20
 MAX_RECORD_BYTES = 16 << 20
@@ -47,7 +47,7 @@ class _Dispatch(msgspec.Struct, frozen=True, gc=False):
 
 
 class Record(msgspec.Struct, gc=False):
-    """A kernel, a copy or a call."""
+    """A kernel, a copy, a call or an allocation."""
 
     kind: int = 0
     operation: int = 0
@@ -60,6 +60,9 @@ class Record(msgspec.Struct, gc=False):
     src_agent_id: Handle = Handle()
     dst_agent_id: Handle = Handle()
     bytes: int = 0
+    agent_id: Handle = Handle()
+    address: int | str | Handle = 0
+    allocation_size: int = 0
 
 
 # These spell the fields out, which is three times as quick as `attrgetter`.
@@ -90,9 +93,18 @@ def _call(record: Record) -> tuple[int, ...]:
     )  # fmt: skip
 
 
+def _allocation(record: Record) -> tuple[int, ...]:
+    address = address_of(record.address.handle if isinstance(record.address, Handle) else record.address)
+    return (
+        record.start_timestamp, record.operation, record.agent_id.handle,
+        address, record.allocation_size, record.thread_id,
+    )  # fmt: skip
+
+
 CALL_LISTS = ("hip_api", "hsa_api", "marker_api", "rccl_api")
 _COLUMNS = {
     "kernel_dispatch": (KERNEL_COLUMNS, _kernel),
+    "memory_allocation": (ALLOCATION_COLUMNS, _allocation),
     "memory_copy": (COPY_COLUMNS, _copy),
     **dict.fromkeys(CALL_LISTS, (CALL_COLUMNS, _call)),
 }

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from tracelens_core import Hints, Notice, Recording, Source, Store, StoreBuilder, TraceError
 from tracelens_core.toolkit.databases import write_ahead_log
 from tracelens_rocprof import PROFILER, calls, files, gpu_work
+from tracelens_rocprof.allocations import add_allocations
 from tracelens_rocprof.csv_files import read_csv
 from tracelens_rocprof.json_file import read_json
 from tracelens_rocprof.records import Process, in_domain
@@ -57,6 +58,7 @@ def _store_of(processes: list[Process]) -> Store:
         gpu_work.add_kernels(builder, process, calls.launched_collectives(process))
         gpu_work.add_copies(builder, process)
         calls.add_calls(builder, process)
+        add_allocations(builder, process)
     recording = Recording(
         devices=tuple(dict.fromkeys(gpu for process in processes for gpu in process.gpus.values())),
         pauses=calls.pauses(processes[0]) if len(processes) == 1 else (),

@@ -16,6 +16,7 @@ LAUNCH_SHAPE = ["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"]
 """The grid counts threads."""
 KERNEL_COLUMNS = ["start", "end", "correlation", "name", "agent", "queue", "stream", *LAUNCH_SHAPE]
 COPY_COLUMNS = ["start", "end", "correlation", "name", "source", "destination", "stream", "bytes"]
+ALLOCATION_COLUMNS = ["start", "name", "agent", "address", "bytes", "thread"]
 CALL_COLUMNS = ["start", "end", "correlation", "name", "domain", "thread"]
 
 
@@ -32,6 +33,8 @@ class Process:
     copies: pd.DataFrame
     calls: pd.DataFrame
     """Of HIP, HSA, RCCL and ROCTx. A range's name is its message."""
+    allocations: pd.DataFrame
+    """A name holds `ALLOC` or `FREE`. A free has only an address."""
 
 
 class _MemoryBank(msgspec.Struct):
@@ -66,6 +69,11 @@ def named(keys: pd.Series, name_of: Callable[[Any], str]) -> pd.Categorical:
     codes, distinct = pd.factorize(keys)
     name_codes, names = pd.factorize(np.array([name_of(key) for key in distinct.tolist()], object))
     return pd.Categorical.from_codes(name_codes[codes], pd.Index(names, dtype=object))
+
+
+def address_of(written: int | str) -> int:
+    """Files have it as a number or in hexadecimal."""
+    return (written if isinstance(written, int) else int(written or "0", 16)) % 2**63
 
 
 def with_messages(calls: pd.DataFrame, messages: dict[int, str]) -> pd.DataFrame:

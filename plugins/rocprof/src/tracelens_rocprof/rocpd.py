@@ -14,6 +14,7 @@ import pandas as pd
 from tracelens_core import DeviceProperties, Source, TraceError
 from tracelens_core.toolkit.databases import Database, integers, open_database
 from tracelens_rocprof.records import (
+    ALLOCATION_COLUMNS,
     CALL_COLUMNS,
     COPY_COLUMNS,
     KERNEL_COLUMNS,
@@ -75,6 +76,7 @@ class _Tables:
             gpus=self._gpus(),
             kernels=kernels,
             copies=copies,
+            allocations=self._allocations(),
             calls=with_messages(calls, self._messages()) if in_domain(calls, "MARKER").any() else calls,
         )
 
@@ -104,6 +106,15 @@ class _Tables:
         batches = self._database.batches(self._table(content), [f"ifnull(`{column}`, 0)" for column in columns])
         arrays = [np.zeros((len(columns), 0), np.int64), *(np.stack(list(map(integers, batch))) for batch in batches)]
         return pd.DataFrame(np.hstack(arrays).T, columns=columns, copy=False)
+
+    def _allocations(self) -> pd.DataFrame:
+        """Without the scratch memory of kernels, which has no addresses."""
+        rows = []
+        if (table := f"rocpd_memory_allocate{self._ending}") in self._database.tables:
+            columns = "start, type, ifnull(agent_id, -1), ifnull(address, 0), size, ifnull(tid, 0)"
+            rows = self._database.execute(f"SELECT {columns} FROM {table} WHERE level != 'SCRATCH'").fetchall()
+        types = dict.fromkeys(ALLOCATION_COLUMNS, "int64") | {"name": "category"}
+        return pd.DataFrame(rows, columns=ALLOCATION_COLUMNS).astype(types)
 
     def _messages(self) -> dict[int, str]:
         query = f"SELECT stack_id, extdata FROM {self._table('event')} WHERE extdata LIKE '%\"message\"%'"

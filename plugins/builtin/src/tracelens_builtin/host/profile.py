@@ -134,7 +134,7 @@ def _positions(analysis: Analysis, pieces: pd.DataFrame) -> pd.Categorical:
     edges_before = np.searchsorted(step_edges, _middles(pieces))
     is_between_steps = (edges_before % 2 == 0) & (edges_before > 0) & (edges_before < len(step_edges))
     codes[is_between_steps] = words["the gap between the steps"]
-    return pd.Categorical(list(words))[codes]
+    return pd.Categorical(np.array(list(words), object))[codes]
 
 
 def _middles(pieces: pd.DataFrame) -> np.ndarray:

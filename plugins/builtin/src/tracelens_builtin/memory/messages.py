@@ -40,7 +40,7 @@ def headline(rows: list[Row], is_gpu_run: bool) -> str:
     if not rows:
         return ""
     top = rows[0]
-    share = f" ({format_share(top['pct_of_card'], 100)} of the card)" if top["pct_of_card"] else ""
+    share = f" ({format_share(top['pct_of_card'], 100)} of {_whole(top)})" if top["pct_of_card"] else ""
     line = f"{_peak(top)}{share}"
     if leaking := worst_leak(rows):
         elsewhere = "" if leaking is top else f" on {describe_device(leaking)}"
@@ -61,7 +61,7 @@ def describe_peak(row: Row) -> str:
         return f"{_peak(row)}{describe_moment(row)}."
     share = format_share(row["pct_of_card"], 100)
     card = format_bytes(row["capacity_bytes"])
-    return f"{_peak(row)}, {share} of the card's {card}{describe_moment(row)}."
+    return f"{_peak(row)}, {share} of {_whole(row)}'s {card}{describe_moment(row)}."
 
 
 def describe_levels(row: Row, with_reserved: bool) -> str:
@@ -83,8 +83,9 @@ def describe_leak(row: Row) -> str:
     )
     if row["pct_of_card"] and row["pct_of_card"] < 100:
         steps_left = (row["capacity_bytes"] - row["peak_bytes"]) // row["leak_bytes"]
-        sentence += f" At that rate the card is full within {counted(steps_left + 1, 'step')}."
-    return f"{sentence} Unless it is a cache that should grow, look for a tensor kept without .detach() or .item()."
+        sentence += f" At that rate {_whole(row)} is full within {counted(steps_left + 1, 'step')}."
+    suspect = "an array that is kept" if row["basis"] == Basis.BLOCKS else "a tensor kept without .detach() or .item()"
+    return f"{sentence} Unless it is a cache that should grow, look for {suspect}."
 
 
 def describe_no_leak(row: Row) -> str:
@@ -93,6 +94,11 @@ def describe_no_leak(row: Row) -> str:
     if row["steps"] >= MIN_STEPS:
         return f"No growth persists over the {row['steps']:,} steps."
     return f"It takes {MIN_STEPS} steps to tell a leak, and this has {row['steps'] or 'none marked'}."
+
+
+def _whole(row: Row) -> str:
+    """XLA takes only a share of the card."""
+    return "the pool" if row["device"].startswith("xla:") and row["basis"] == Basis.BLOCKS else "the card"
 
 
 def _peak(row: Row) -> str:

@@ -14,6 +14,10 @@ from tracelens_core import Job, Notice, Report, Source, Subject, TraceError, ana
 _SNAPSHOT_NAME = re.compile(r"\A[^.].*\.(?:pickle|pkl)(?:\.(?:gz|bz2|xz|zst))?\Z")
 _RANK_IN_NAME = re.compile(r"(?:rank[-_]?|\A(?=\d+_step_\d))(\d{1,9})", re.IGNORECASE)
 """As in `rank3.pickle`, and in torchtitan's `000017_step_10.pickle`."""
+_NO_EVENTS = (
+    "it has no memory events that tl reads; PyTorch records them with profile_memory=True, "
+    "rocprofv3 with --memory-allocation-trace, and JAX on a GPU"
+)
 # The other notices of a trace are about its times.
 _NOTICES_KEPT = {
     *("unreadable_memory", "incomplete_history", "truncated"),
@@ -46,7 +50,7 @@ def memory_part(whole: Report) -> Report:
         reason = next((notice.message for notice in whole.notices if notice.code == "unreadable_memory"), None)
         paths = whole.subject.paths
         name = paths[0] if len(set(paths)) == 1 else Path(paths[0]).parent
-        reason = reason or "it has no memory events that tl reads; PyTorch records them with profile_memory=True"
+        reason = reason or _NO_EVENTS
         raise TraceError(f"{name}: {reason}")
     return Report(
         subject=whole.subject.model_copy(update={"kind": "memory", "gpu": None, "verdict": "", "summary": ()}),

@@ -30,6 +30,8 @@ _RECORD_HISTORY = (
 _NO_GPU_EVENTS = "The trace has no memory events of its GPU, as happens when PyTorch's caching allocator is off."
 _CAVEATS = {
     Basis.RECORDED: "On the CPU, only tensors that were allocated while the profiler ran are counted.",
+    Basis.BLOCKS: "This profiler sees blocks, and no passes. One block may hold many arrays, such as a program's "
+    "temporaries or a framework's pool.",
     Basis.RISE: "These events have no addresses or totals, so only the rise is known. A newer PyTorch records both.",
     Basis.REQUESTED: "Sizes are as requested. The allocator rounds them up, so its own peak is a little higher.",
     Basis.AT_DUMP: f"The snapshot has no history, so the peak is not known. For that, {_RECORD_HISTORY}.",
@@ -96,6 +98,8 @@ def _roles(report: Report, top: Row) -> str:
 
 def _caveats(report: Report, top: Row) -> list[str]:
     caveats = [_CAVEATS[top["basis"]]] if top["basis"] in _CAVEATS else []
+    if top["basis"] == Basis.BLOCKS:  # the others advise on how to record with PyTorch
+        return caveats
     holders = rows_of_device(report, "memory_peak", top)
     is_snapshot = top["basis"] in (Basis.REQUESTED, Basis.AT_DUMP)
     earlier = sum(row["bytes"] for row in holders if row["holder"] == EARLIER)

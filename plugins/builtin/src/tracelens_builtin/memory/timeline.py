@@ -29,6 +29,8 @@ class Basis(StrEnum):
     ALLOCATED = "allocated"
     RECORDED = "allocated while recording"
     """The CPU's allocator counts only while a profiler is on."""
+    BLOCKS = "blocks"
+    """Another profiler than PyTorch's sees blocks, of which one may hold many arrays."""
     RISE = "rise"
     """The events have no totals, so the curve starts at zero."""
     REQUESTED = "requested"

@@ -25,8 +25,9 @@ def repro(
     extension_files: options.ExtensionFiles = None,
     settings: options.Settings = None,
 ) -> None:
-    """Print a stand-alone PyTorch script that runs and times an op on its recorded inputs."""
-    from tracelens_builtin.repro.cases import costliest_cases
+    """Print a stand-alone script that runs and times an op on its recorded inputs."""
+    from tracelens_builtin.repro.calls import find_calls
+    from tracelens_builtin.repro.cases import rebuilt_cases
     from tracelens_builtin.repro.script import write_script
     from tracelens_core import load_analysis
     from tracelens_core.toolkit.cells import printable
@@ -34,7 +35,11 @@ def repro(
     chosen = options.plugin_options(plugins, extension_files, settings)
     with working("Analysing") as progress:
         analysis = load_analysis(trace, rank=rank, **chosen, progress=progress)
-    cases, reasons = costliest_cases(analysis, op, top)
+    costliest = find_calls(analysis, op)[:top]
+    if script := analysis.tree.call_hook("write_repro", analysis=analysis, groups=[own.groups[0] for own in costliest]):
+        sys.stdout.write(script)
+        return
+    cases, reasons = rebuilt_cases(analysis, costliest)
     if not cases:
         others = f" Nor can the next {len(reasons) - 1:,}." if reasons[1:] else ""
         raise TracelensError(reasons[0] + others)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tracelens_builtin.repro.arguments import add_devices, add_python_numbers, add_recorded, add_strings
-from tracelens_builtin.repro.calls import Calls, find_calls
+from tracelens_builtin.repro.calls import Calls
 from tracelens_builtin.repro.draft import CannotRebuild, Draft
 from tracelens_builtin.repro.lists import add_list_dtypes
 from tracelens_builtin.repro.subscripts import add_subscripts
@@ -25,10 +25,10 @@ class Case:
     uses_tf32: bool
 
 
-def costliest_cases(analysis: Analysis, pattern: str, most: int) -> tuple[list[Case], list[str]]:
-    """Of the `most` costliest inputs, those that can be rebuilt, and a sentence for each that cannot."""
+def rebuilt_cases(analysis: Analysis, wanted: list[Calls]) -> tuple[list[Case], list[str]]:
+    """Those that can be rebuilt, and a sentence for each that cannot."""
     cases, reasons = [], []
-    for calls in find_calls(analysis, pattern)[:most]:
+    for calls in wanted:
         try:
             cases.append(_case(analysis, calls))
         except CannotRebuild as reason:

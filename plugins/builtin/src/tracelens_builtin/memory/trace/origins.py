@@ -25,10 +25,14 @@ class Origins:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._tree = analysis.tree
+        self.is_of_pytorch = "profiler" not in self._tree.recording.metadata
+        """Other profilers see an allocation apart from its op, and so from its pass."""
         self._nodes = self._tree.ids(_BACKWARD_NODE, ordered=False)
         self._modules = self._tree.ids(kind=Kind.MODULE, ordered=False)
 
     def passes(self, lanes: Integers, moments_ns: Integers) -> pd.Categorical:
+        if not self.is_of_pytorch:
+            return pd.Categorical([None] * len(lanes), dtype=PASSES)
         in_backward = self._tree.running_on(lanes, moments_ns, self._nodes) != _NONE
         forward = np.full(len(lanes), PASSES.categories.get_loc("forward"))
         passes = pd.Categorical.from_codes(forward, pd.Index(PASSES.categories, dtype=object))
@@ -53,7 +57,8 @@ class Origins:
         ranges = names_of(analysis, around(analysis.once(users_ranges)))
         modules = self._module_paths(around(self._modules))
         alike = group_numbers(ops.codes, frames.codes, ranges.codes, modules.codes)
-        distinct = [_in_words(ops[row], frames[row], ranges[row], modules[row]) for row in first_rows(alike)]
+        nameless = "no op" if self.is_of_pytorch else "blocks"
+        distinct = [_in_words(ops[row], frames[row], ranges[row], modules[row], nameless) for row in first_rows(alike)]
         described = pd.DataFrame(distinct, columns=["holder", "op", "line", "module"], dtype=object)
         return described.iloc[alike].reset_index(drop=True)
 
@@ -97,7 +102,7 @@ class Origins:
         return pd.Categorical(paths)[index]
 
 
-def _in_words(op: object, frame: object, users_range: object, module: object) -> dict[str, object]:
+def _in_words(op: object, frame: object, users_range: object, module: object, nameless: str) -> dict[str, object]:
     name = cut_at_word(op.removeprefix(_ENGINE_PREFIX), _LONGEST_NAME) if isinstance(op, str) else None
     line = describe_place(None, frame)
     owner = module_class(module)
@@ -108,5 +113,5 @@ def _in_words(op: object, frame: object, users_range: object, module: object) ->
         place = f"in {line}"
     else:
         place = f'in "{cut_at_word(users_range, _LONGEST_NAME)}"' if isinstance(users_range, str) else ""
-    holder = f"{name or 'no op'} {place}".rstrip(", ")
+    holder = f"{name or nameless} {place}".rstrip(", ")
     return {"holder": holder, "op": name, "line": line or None, "module": module if owner else None}

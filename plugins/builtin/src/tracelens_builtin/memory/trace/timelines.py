@@ -27,8 +27,9 @@ def _timeline(analysis: Analysis, device: str, events: pd.DataFrame) -> Allocati
     changes = np.append(0, np.where(is_refused, 0, events["bytes"]))
     times, lanes = _with_row_0(events["time_ns"]), _with_row_0(events["lane"])
     is_complete = events["allocated_bytes"].notna().all() and events["address"][~is_refused].notna().all()
+    origins = analysis.once(Origins)
     if is_complete:
-        basis = Basis.RECORDED if device == CPU else Basis.ALLOCATED
+        basis = Basis.BLOCKS if not origins.is_of_pytorch else Basis.RECORDED if device == CPU else Basis.ALLOCATED
         allocated = _with_row_0(events["allocated_bytes"])
         allocated[0] = max(allocated[0] - changes[1], 0)
         pairs = pair_by_address(_with_row_0(events["address"].fillna(0)), changes)
@@ -39,7 +40,6 @@ def _timeline(analysis: Analysis, device: str, events: pd.DataFrame) -> Allocati
 
     earlier_frees = np.zeros(len(changes), np.int64)
     earlier_frees[pairs.unmatched_frees] = changes[pairs.unmatched_frees]
-    origins = analysis.once(Origins)
     passes = origins.passes(lanes, times)
     steps = _steps(analysis, times)
     window = range(len(changes)) if analysis.only_step is None else range(steps[0].before, steps[0].last + 1)
@@ -47,7 +47,7 @@ def _timeline(analysis: Analysis, device: str, events: pd.DataFrame) -> Allocati
     return AllocationTimeline(
         device=device,
         basis=basis,
-        capacity_bytes=_capacity(analysis, device),
+        capacity_bytes=_capacity(analysis, device, events),
         time_ns=times,
         allocated=allocated,
         reserved=_with_row_0(events["reserved_bytes"]) if events["reserved_bytes"].notna().all() else None,
@@ -83,8 +83,10 @@ def _last_error(events: pd.DataFrame, window: range) -> OutOfMemory | None:
     return OutOfMemory(row=int(rows[-1]), bytes=int(events["bytes"].iloc[rows[-1] - 1]), requests=len(rows))
 
 
-def _capacity(analysis: Analysis, device: str) -> int | None:
+def _capacity(analysis: Analysis, device: str, events: pd.DataFrame) -> int | None:
     """Memory events number the devices as PyTorch does. ROCm's list of them may not."""
+    if events["limit_bytes"].notna().any():
+        return int(events["limit_bytes"].max())
     if device == CPU:
         return None
     listed = analysis.tree.recording.devices
