@@ -47,7 +47,10 @@ def test_advice_on_a_job_loses_pytorchs_settings(extension, tmp_path):
             return (yield).with_recording(metadata={"profiler": "mine"})
     """)
     (folder := tmp_path / "job").mkdir()
-    toy.save(toy.run(toy.pipeline(ranks=[0, 1])), folder)
+    traces = toy.run(toy.pipeline())
+    for event in (event for trace in traces.values() for event in trace.events):
+        event["name"] = event["name"].replace("aten::", "my::")
+    toy.save(traces, folder)
     plain, of_pytorch = (
         tracelens_core.analyze(folder, jobs=1, plugins=[], extension_files=files).tables["findings"]["advice"][0]
         for files in ([other_profiler], [])

@@ -31,14 +31,14 @@ class Assumed(NamedTuple):
     most: float
 
 
-def assumed(name: str) -> Assumed:
-    """An entry of `assumptions.toml`, such as `assumed("convolution_from_tf32")`."""
-    return _assumptions()[name]
+def assumed(module: str, name: str) -> Assumed:
+    """An entry of the `assumptions.toml` at the top of a module's package, as in `assumed(__name__, "graphs")`."""
+    return _assumptions(module.partition(".")[0])[name]
 
 
 @cache
-def _assumptions() -> dict[str, Assumed]:
-    entries = tomllib.loads(files(__package__).joinpath("assumptions.toml").read_text(encoding="utf-8"))
+def _assumptions(package: str) -> dict[str, Assumed]:
+    entries = tomllib.loads(files(package).joinpath("assumptions.toml").read_text(encoding="utf-8"))
     return {name: Assumed(entry["expected"], entry["least"], entry["most"]) for name, entry in entries.items()}
 
 

@@ -11,7 +11,8 @@ Numbers = NDArray[np.intp]
 
 _WIDEST_COLUMN, _WIDEST_KEY = 2**30, 2**62
 """Columns are joined into one integer, as digits are, for as long as that cannot overflow."""
-_TABLE_PER_ROW, _MOSTLY_IN_ORDER = 8, 20
+_TABLE_PER_ROW = 8
+_MOSTLY_IN_ORDER = 20
 
 
 def group_numbers(*columns: ArrayLike) -> Numbers:

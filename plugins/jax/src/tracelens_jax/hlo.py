@@ -20,7 +20,9 @@ _ELEMENT_TYPES: dict[int, tuple[str, float]] = {
     15: ("complex64", 8),
     18: ("complex128", 16),
 }
-_TUPLE, _OPAQUE, _TOKEN = 13, 14, 17
+_TUPLE = 13
+_OPAQUE = 14
+_TOKEN = 17
 _LOCAL_ID = 2**32 - 1
 """Since JAX 0.8, the upper half of an instruction's id is its computation's."""
 _MAX_DIMENSIONS = 64

@@ -11,7 +11,9 @@ from tracelens_nsys.backward import number_backward_nodes
 from tracelens_nsys.database import MISSING, Export
 from tracelens_nsys.rows import distinct_rows, thread_lane, thread_lanes, times
 
-_MARK, _PUSH_POP, _START_END = 34, 59, 60
+_MARK = 34
+_PUSH_POP = 59
+_START_END = 60
 _ACROSS_THREADS = "ranges across threads"
 
 

@@ -35,7 +35,9 @@ _PREFILL_SLOWDOWN = 2
 # So many steps of like duration are a steady state, which is decode's.
 _MIN_ALIKE = 3
 
-_WEAK, _CLEAR, _STRONG = 1, 2, 3
+_WEAK = 1
+_CLEAR = 2
+_STRONG = 3
 
 
 @dataclass(frozen=True)

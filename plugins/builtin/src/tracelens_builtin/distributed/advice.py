@@ -118,7 +118,7 @@ def _exposed(analysis: Analysis, name: str, label: str, calls: pd.DataFrame, tra
 
 def _shortened(calls: pd.DataFrame, excess_ns: pd.Series, assumption: str) -> Iterator[Change]:
     """A finding's `change`, `least` and `most`."""
-    for share in assumed(assumption):
+    for share in assumed(__name__, assumption):
         yield Change(events=calls["id"], durations_ns=calls["duration_ns"] - share * excess_ns)
 
 

@@ -151,7 +151,7 @@ def add_job_findings(job: Job) -> Iterator[Finding]:
     worst = layers.nlargest(1, "gain_us").to_dict("records")[0]
     instance = spans.loc[[(spans["compute_ns"] - spans["mean_ns"]).idxmax()]].to_dict("records")[0]
     factors = spans["mean_ns"] / spans["compute_ns"]
-    change, least, most = (rescaled(spans, factors, share) for share in assumed("even_work"))
+    change, least, most = (rescaled(spans, factors, share) for share in assumed(__name__, "even_work"))
     excess = layers["gain_us"].sum() / layers["mean_us"].sum()
     yield Finding(
         kind="expert_imbalance",

@@ -22,7 +22,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     """One rank cannot see why the others keep it waiting, so the gain is a ceiling."""
     if pipeline := analysis.once(stages.of_trace):
         (waits,) = _waits_by_rank(pipeline, block_ns=0).values()
-        share = assumed("smaller_microbatches").expected
+        share = assumed(__name__, "smaller_microbatches").expected
         yield _bubble_finding(pipeline, _shorter_waits(waits, share, analysis.on_host))
 
 
@@ -32,7 +32,7 @@ def add_job_findings(job: Job) -> Iterator[Finding]:
     waits = _waits_by_rank(pipeline, _smaller_block_ns(job, pipeline))
     changes = [
         Change(of_ranks={rank: _shorter_waits(own, share, job.on_host) for rank, own in waits.items()})
-        for share in assumed("smaller_microbatches")
+        for share in assumed(__name__, "smaller_microbatches")
     ]
     yield _bubble_finding(pipeline, *changes)
     if pipeline.is_whole:
@@ -152,7 +152,7 @@ def _imbalance(job: Job, pipeline: Pipeline) -> Iterator[Finding]:
     others = stage_of.index[stage_of != heavy].tolist()
     blocks = pipeline.blocks
     factors = blocks["rank"].map(stage_of.map(even_ns / by_stage.where(by_stage > 0))).astype(float)
-    change, least, most = (rescaled(blocks, factors, share) for share in assumed("even_work"))
+    change, least, most = (rescaled(blocks, factors, share) for share in assumed(__name__, "even_work"))
     longest = blocks[blocks["rank"] == rank].nlargest(1, "busy_ns").iloc[0]
     ends = {0: "the first", len(by_stage) - 1: "the last"}
     yield Finding(

@@ -37,7 +37,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     # nvFuser's transposes are no convolution's, and recomputed ones would go with the recompute.
     is_recomputed = analysis.calls["pass"].iloc[library["row"]].to_numpy() == "recompute"
     if len(library := library[~per_name(library["shape"], lambda kernel: "nvfuser" in kernel) & ~is_recomputed]):
-        shares = assumed("channels_last")
+        shares = assumed(__name__, "channels_last")
         change, least, most = (Change(events=library["id"], durations_ns=library["ns"] * (1 - one)) for one in shares)
         yield Finding(
             kind="layout_copies",

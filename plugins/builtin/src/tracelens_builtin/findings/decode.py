@@ -36,7 +36,9 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     if not (decoding := analysis.once(find_decoding)):
         return
     if wide := [product for product in decoding.weights if product.precision in (*SIXTEEN_BITS, "fp32", "tf32")]:
-        change, least, most = changes_of(analysis, [Gain(product, assumed("narrower_weights")) for product in wide])
+        change, least, most = changes_of(
+            analysis, [Gain(product, assumed(__name__, "narrower_weights")) for product in wide]
+        )
         yield Finding(
             kind=KIND,
             title="Memory bandwidth limits decoding",

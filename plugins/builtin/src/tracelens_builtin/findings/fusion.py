@@ -70,7 +70,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
         share_gone = (share * of_member[saving] / of_member["fusable_ns"].clip(lower=1)).clip(upper=1)
         return shorter_calls(analysis, fused["row"], 1 - share_gone.to_numpy(), fused["row"][gone])
 
-    shares = assumed("compiled_training" if analysis.once(is_training) else "compiled_inference")
+    shares = assumed(__name__, "compiled_training" if analysis.once(is_training) else "compiled_inference")
     is_counted = in_run(analysis, members["row"][members["is_first"]].to_numpy())
     largest = chains["compiled_saving_ns"].where(is_counted, 0).idxmax()
     start_ns, end_ns = span_of(analysis, members["row"][members["chain"] == largest].to_numpy())

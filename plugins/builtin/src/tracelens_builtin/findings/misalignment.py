@@ -50,7 +50,7 @@ def find_misaligned(analysis: Analysis) -> list[Gain]:
         good_ns = product.cost and analysis.gpu and good_time_ns(product.cost, analysis.gpu)
         best_call_ns = good_ns + START_UP_NS if good_ns else None
         if (best_call_ns or 0) < product.call_ns:
-            gains.append(Gain(product, assumed("misaligned"), best_call_ns))
+            gains.append(Gain(product, assumed(__name__, "misaligned"), best_call_ns))
     return gains
 
 

@@ -46,7 +46,11 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
 
     narrow = _narrow_format(analysis.gpu, generation)
     gains = [
-        Gain(product, assumed(_assumption(analysis, product, generation)), _best_call_ns(product.cost, analysis.gpu))
+        Gain(
+            product,
+            assumed(__name__, _assumption(analysis, product, generation)),
+            _best_call_ns(product.cost, analysis.gpu),
+        )
         for product in wide
     ]
     change, least, most = changes_of(analysis, gains)

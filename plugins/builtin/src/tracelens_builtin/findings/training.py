@@ -49,7 +49,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     # One op alone, as in plain SGD, has nothing to be fused with.
     if len(ops) < 2 or any(own.operation == "optimizer" for own in analysis.once(kernel_facts)):
         return
-    shares = assumed("fused_adam" if len(ops) >= _MIN_OPS_OF_ADAM else "fused_sgd")
+    shares = assumed(__name__, "fused_adam" if len(ops) >= _MIN_OPS_OF_ADAM else "fused_sgd")
     gone = rows[calls["step"].duplicated()]
     change, least, most = (shorter_calls(analysis, rows, 1 - share, gone) for share in shares)
     yield Finding(

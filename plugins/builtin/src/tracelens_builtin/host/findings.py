@@ -39,7 +39,9 @@ def _stalls(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
 
 
 def _launching(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
-    finding = describe(analysis, intervals, "launch_bound", "The host launches too slowly", assumed("graphs")).finding
+    finding = describe(
+        analysis, intervals, "launch_bound", "The host launches too slowly", assumed(__name__, "graphs")
+    ).finding
     tree = analysis.tree
     work = analysis.work
     if 2 * work["replayed"].sum() > len(work):
@@ -55,7 +57,9 @@ def _launching(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
 
 def _garbage(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
     title = "Python's garbage collector stops the host"
-    finding = describe(analysis, intervals, "garbage_collection", title, assumed("garbage_collection")).finding
+    finding = describe(
+        analysis, intervals, "garbage_collection", title, assumed(__name__, "garbage_collection")
+    ).finding
     _, once = split_one_offs(analysis, intervals)
     return replace(
         finding,
@@ -68,7 +72,7 @@ def _garbage(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
 def _allocating(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
     if _has_no_cache(analysis):
         title = "The allocator's cache is turned off"
-        finding = describe(analysis, intervals, "allocator", title, assumed("caching_allocator")).finding
+        finding = describe(analysis, intervals, "allocator", title, assumed(__name__, "caching_allocator")).finding
         advice = "Every tensor comes from the driver. Unset PYTORCH_NO_CUDA_MEMORY_CACHING (or its HIP twin)."
         finding = replace(finding, advice=advice)
     else:

@@ -59,7 +59,7 @@ def _preparing(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
 
 
 def _moved_to_workers(analysis: Analysis, intervals: pd.DataFrame, title: str, advice: str) -> Finding:
-    finding, dominant = describe(analysis, intervals, "data_loading", title, assumed("first_workers"))
+    finding, dominant = describe(analysis, intervals, "data_loading", title, assumed(__name__, "first_workers"))
     if dominant and not _WAITING.search(dominant):
         advice += f" Speed up {dominant} if cores are short."
     return replace(finding, advice=advice, effort="setting")
@@ -72,7 +72,7 @@ def _arguments(analysis: Analysis, intervals: pd.DataFrame) -> str:
 
 def _too_few_workers(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
     """The trace shows neither the workers nor the cores that are free, so only the most can be told."""
-    finding = describe(analysis, intervals, "data_loading", _title(analysis), assumed("more_workers")).finding
+    finding = describe(analysis, intervals, "data_loading", _title(analysis), assumed(__name__, "more_workers")).finding
     advice = (
         f"Raise num_workers {_speed_up_needed(analysis, intervals)}-fold if cores allow, or preprocess ahead of time."
     )
@@ -84,7 +84,7 @@ def _too_few_workers(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
 
 def _restarting(analysis: Analysis, intervals: pd.DataFrame) -> Finding:
     title = "The loader's workers start anew in each epoch"
-    finding = describe(analysis, intervals, "data_loading", title, assumed("persistent_workers")).finding
+    finding = describe(analysis, intervals, "data_loading", title, assumed(__name__, "persistent_workers")).finding
     epochs = analysis.once(restarts)
     return replace(
         finding,

@@ -21,7 +21,8 @@ _LARGEST_EXACT_NUMBER = 10**15 - 1
 """Excel keeps 15 digits, and would round a time in nanoseconds."""
 _LONGEST_CELL = 32_767
 _LONGEST_SHEET_NAME = 31
-_NARROWEST, _WIDEST = 8, 60
+_NARROWEST = 8
+_WIDEST = 60
 _COLUMNS_HEADER = re.compile(rb".*?".join(b"<is><t>%s</t></is>" % word for word in (b"table", b"column", b"meaning")))
 
 

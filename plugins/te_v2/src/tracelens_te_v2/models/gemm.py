@@ -6,7 +6,14 @@ from tracelens_core.toolkit.kernels import maths_kernel, matrix_precision
 from tracelens_te_v2.formats import FP8, TE_FORMATS
 
 # Slots of te_gemm_ts. It is a dispatcher op, so the profiler drops none.
-_A, _TRANSA, _B, _TRANSB, _OUTPUT, _BIAS, _GELU_INPUT, _ACCUMULATE = 0, 4, 5, 9, 10, 14, 16, 20
+_A = 0
+_TRANSA = 4
+_B = 5
+_TRANSB = 9
+_OUTPUT = 10
+_BIAS = 14
+_GELU_INPUT = 16
+_ACCUMULATE = 20
 
 
 def injected(op: Op) -> Cost | None:

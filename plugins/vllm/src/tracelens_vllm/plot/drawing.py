@@ -22,8 +22,12 @@ from tracelens_vllm.plot.colours import Colour, colours_of
 
 # Names come from the input, so `$` must not start a formula, whatever the user's matplotlibrc says.
 _STYLE = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
-_LONGEST_LEGEND, _LONGEST_TITLE, _LEGEND_ROWS = 48, 80, 28
-_MAX_LABELLED_BARS, _MAX_TICKS, _MAX_SPACED_BARS = 16, 16, 100
+_LONGEST_LEGEND = 48
+_LONGEST_TITLE = 80
+_LEGEND_ROWS = 28
+_MAX_LABELLED_BARS = 16
+_MAX_TICKS = 16
+_MAX_SPACED_BARS = 100
 _THINNEST_LABELLED = 0.028
 """Of the tallest bar. A figure does not fit into less."""
 _VISIBLE_OVERLAP = 0.01

@@ -10,7 +10,9 @@ from tracelens_core.toolkit.cells import format_cell, heading, is_number
 from tracelens_core.toolkit.contents import title_of
 from tracelens_core.toolkit.headline import Row, table_rows
 
-_MAX_PLOTS, _MAX_BARS, _MAX_SEGMENTS = 6, 120, 12
+_MAX_PLOTS = 6
+_MAX_BARS = 120
+_MAX_SEGMENTS = 12
 _MAX_LYING = 24
 """Up to this many bars lie one under another, each with its name. More stand side by side."""
 _MAX_RARE = 30

@@ -8,7 +8,9 @@ from tracelens_core import Report
 from tracelens_core.toolkit.headline import Row, table_rows
 from tracelens_core.toolkit.text import counted
 
-_MAX_MODULES, _DEEPEST, _LONGEST_NAME = 800, 32, 60
+_MAX_MODULES = 800
+_DEEPEST = 32
+_LONGEST_NAME = 60
 _MIN_US = 0.001
 """Times are whole nanoseconds, so less than this is left over from rounding."""
 

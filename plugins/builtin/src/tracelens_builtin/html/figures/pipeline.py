@@ -8,7 +8,8 @@ from tracelens_core import Report
 from tracelens_core.toolkit.headline import Row, table_rows
 from tracelens_core.toolkit.text import format_ns
 
-_MAX_BLOCKS, _MAX_STAGES = 4000, 64
+_MAX_BLOCKS = 4000
+_MAX_STAGES = 64
 _COLOURS = {"forward": "#3f7fd6", "backward": "#2f8f63", "weights": "#b4a2e8", "work": "#6d7686"}
 _OF_ODD_CHUNKS = {"forward": "#9cc3f5", "backward": "#93d9b5"}
 """Lighter, so that a rank's parts of the model can be told apart."""

@@ -12,7 +12,8 @@ from tracelens_core.toolkit.text import counted, format_share
 
 _MIN_MATRIX_INTENSITY = 4
 """FLOPs per byte. An op with less is far from any matrix roof, so its precision's need not be drawn."""
-_SMALLEST_RADIUS, _LARGEST_RADIUS = 3, 16
+_SMALLEST_RADIUS = 3
+_LARGEST_RADIUS = 16
 _LABEL_GAP = 0.06
 _LONGEST_LINE = 80
 

@@ -27,7 +27,8 @@ LARGEST_SNAPSHOT = 4 << 30
 # Several times what the snapshots of benchmarks/memory.py take.
 _BASE_BYTES = 256 << 20
 _BYTES_PER_BYTE = 40
-_BASE_SECONDS, _SECONDS_PER_MB = 5, 1
+_BASE_SECONDS = 5
+_SECONDS_PER_MB = 1
 _PICKLE_HEADS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _LONGEST_QUOTE = 80
 
