@@ -57,3 +57,9 @@ def test_advice_on_a_job_loses_pytorchs_settings(extension, tmp_path):
     )
     assert "n_microbatches" in of_pytorch
     assert plain == "Split the same batch into twice the microbatches, or give each rank two chunks."
+
+
+def test_a_key_of_the_users_own_does_not_make_it_another_profilers_trace(trace):
+    trace.kernel("k")
+    trace.metadata["profiler"] = "nightly"
+    assert "profiler" not in trace.load().recording.metadata

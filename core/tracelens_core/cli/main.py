@@ -72,7 +72,7 @@ def _app(first: str) -> Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     app.callback()(_root)
-    Hooks(load_builtins(BUILTINS_WITH_COMMANDS), {}).call("add_commands", app=app)
+    Hooks(load_builtins(BUILTINS_WITH_COMMANDS)).call("add_commands", app=app)
     if first not in _commands(app):
         _add_installed_commands(app, first)
     return app
@@ -105,7 +105,7 @@ def _add_installed_commands(app: Typer, first: str) -> None:
         raise TracelensError(f"`tl {first}` comes with the plugin {needed.name}; install {needed.installation}")
     for point in points.values():
         try:
-            Hooks([load_entry_point(point)], {}).call("add_commands", app=app)
+            Hooks([load_entry_point(point)]).call("add_commands", app=app)
         except TracelensError as error:  # one broken plugin must not take the help and the others' commands with it
             if point.name in (first, needed and needed.name):
                 raise

@@ -13,16 +13,17 @@ from tracelens_core.hooks.marker import PROJECT
 from tracelens_core.hooks.plugin import HOOKS, Plugin, blamed_on
 from tracelens_core.util.errors import PluginError
 
-Check = Callable[[Any], Any]
-"""Takes one plugin's answer, and returns it in the form that the caller wants, or raises."""
+Check = Callable[[str, Any, Mapping[str, Any]], Any]
+"""Takes a hook, one plugin's answer and the call's arguments. Returns the answer as the caller wants it, or raises."""
 
 
 class Hooks:
     """pluggy calls the latest plugin first. That is right where the first answer wins, since a later plugin should
     overrule an earlier one. The other hooks run first to last, so they have a manager that is filled backwards."""
 
-    def __init__(self, plugins: list[Plugin], checks: Mapping[str, Check]) -> None:
-        self._checks = checks
+    def __init__(self, plugins: list[Plugin], check: Check = lambda hook, answer, arguments: answer) -> None:
+        self._check = check
+        self._arguments: Mapping[str, Any] = {}
         self.running = "a script"
         """The name of the plugin whose code is running."""
         self.last_to_answer: Plugin | None = None
@@ -35,7 +36,12 @@ class Hooks:
         caller = getattr(manager.hook, hook)
         if left_out := [plugin.implementation for plugin in without]:
             caller = manager.subset_hook_caller(hook, left_out)
-        return caller(settings=None, **arguments)
+        outer_arguments = self._arguments
+        self._arguments = arguments
+        try:
+            return caller(settings=None, **arguments)
+        finally:
+            self._arguments = outer_arguments
 
     def _manager(self, plugins: list[Plugin]) -> pluggy.PluginManager:
         manager = pluggy.PluginManager(PROJECT)
@@ -52,8 +58,10 @@ class Hooks:
     def _supervised(self, plugin: Plugin, hook: str, own: pluggy.HookImpl) -> Callable[..., Any]:
         """The implementation, given its plugin's settings, and with its answer checked under its plugin's name."""
         function: Callable[..., Any] = own.function
-        check = self._checks.get(hook, lambda answer: answer)
         gives_one_answer = _first_answer_wins(hook)
+
+        def check(answer: object) -> Any:
+            return self._check(hook, answer, self._arguments)
 
         def begin(arguments: tuple[object, ...]) -> Any:
             given = zip(own.argnames, arguments, strict=True)

@@ -51,7 +51,7 @@ def load_installed(names: Sequence[str] | None) -> list[Plugin]:
 
 def known_plugins() -> list[KnownPlugin]:
     """Those that the built-ins have heard of, installed or not."""
-    answers = Hooks(load_builtins(BUILTINS_WITH_COMMANDS), {}).call("list_known_plugins")
+    answers = Hooks(load_builtins(BUILTINS_WITH_COMMANDS)).call("list_known_plugins")
     return [plugin for answer in answers for plugin in answer]
 
 

@@ -27,7 +27,7 @@ def blamed_on(name: str, doing: str, but: type[OSError] = BrokenPipeError) -> It
     except (TracelensError, MemoryError, but):
         raise
     except (Exception, SystemExit) as error:
-        if is_disk_full(error):
+        if is_disk_full(error) or isinstance(error.__context__, BrokenPipeError):  # rich exits at a closed pipe
             raise
         raise PluginError(f"plugin {name} failed {doing}: {type(error).__name__}: {error}") from error
 

@@ -12,22 +12,23 @@ from pydantic import ValidationError
 
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.hooks.calling import Hooks
-from tracelens_core.hooks.checks import CHECKS
+from tracelens_core.hooks.checks import checked
 from tracelens_core.hooks.discovery import how_to_get, load_builtins, load_extension, load_installed
 from tracelens_core.hooks.outputs import Output
 from tracelens_core.hooks.plugin import Plugin, blamed_on
 from tracelens_core.schema.collectives import Collective
 from tracelens_core.schema.dtypes import dtype_name
 from tracelens_core.schema.events import Step
-from tracelens_core.schema.findings import Finding
+from tracelens_core.schema.findings import Finding, Planned
 from tracelens_core.schema.gpus import DeviceProperties, GpuSpec
 from tracelens_core.schema.kernels import KernelFacts
 from tracelens_core.schema.models import Models
 from tracelens_core.schema.ops import Op
 from tracelens_core.schema.report import Report
 from tracelens_core.schema.roles import Roles
+from tracelens_core.simulation.replay import Replay
 from tracelens_core.tree.tree import Tree
-from tracelens_core.util.errors import TracelensError
+from tracelens_core.util.errors import PluginError, TracelensError
 
 
 class Registry:
@@ -38,7 +39,7 @@ class Registry:
         settings: Mapping[str, object] | None = None,
     ) -> None:
         self.plugins = [*load_builtins(), *load_installed(names), *map(load_extension, extension_files)]
-        self.hooks = Hooks(self.plugins, CHECKS)
+        self.hooks = Hooks(self.plugins, checked)
         self.itemsize = cache(self._itemsize)
         self._conflicts: dict[tuple[str, str, str], str] = {}
         self._configure(settings or {})
@@ -92,6 +93,14 @@ class Registry:
     def worded(self, finding: Finding, analysis: Analysis) -> Finding:
         advice = self.hooks.call("word_advice", finding=finding, analysis=analysis)
         return replace(finding, advice=advice) if advice else finding
+
+    def make_plan(
+        self, replay: Replay, of_ranks: Mapping[int, Sequence[Finding]], of_job: Sequence[Finding] = ()
+    ) -> list[Planned]:
+        plan: list[Planned] | None = self.hooks.call("make_plan", replay=replay, of_ranks=of_ranks, of_job=of_job)
+        if plan is None:
+            raise PluginError("a plugin's wrapper of make_plan returned no plan")
+        return plan
 
     def give_verdict(self, report: Report) -> None:
         verdict = self.hooks.call("give_verdict", report=report) or ""

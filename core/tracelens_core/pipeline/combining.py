@@ -48,8 +48,7 @@ def _planned_together(ranks: dict[int, Rank], notices: list[Notice], registry: R
     job = replace(job, collectives=collectives, replay=replay)
 
     findings = registry.collect("add_job_findings", job=job)
-    of_ranks = {rank: own.findings for rank, own in ranks.items()}
-    plan = registry.hooks.call("make_plan", replay=replay, of_ranks=of_ranks, of_job=findings)
+    plan = registry.make_plan(replay, {rank: own.findings for rank, own in ranks.items()}, findings)
     return replace(job, findings=findings, plan=plan)
 
 

@@ -79,7 +79,7 @@ class Pipeline:
         simulation = analysis.once(Simulation)
         found = self.registry.collect("add_findings", analysis=analysis)
         findings = [with_change(self.registry.worded(finding, analysis), simulation.dependencies) for finding in found]
-        plan = self.registry.hooks.call("make_plan", replay=simulation.replay, of_ranks={0: findings}, of_job=())
+        plan = self.registry.make_plan(simulation.replay, {0: findings})
         return replace(analysis, findings=findings, plan=plan, drawing=self.options.drawing)
 
     def report(self, analysis: Analysis) -> Report:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.analysis.run import Run, on_longest_device, span_of
-from tracelens_core.simulation import host_rules, stream_rules
+from tracelens_core.simulation import gpu_edges, host_edges
 from tracelens_core.simulation.edges import ORIGIN, AllEdges, Dependencies, Edges
 from tracelens_core.simulation.host import find_chain
 from tracelens_core.simulation.nodes import Nodes
@@ -21,12 +21,12 @@ from tracelens_core.util.intervals import Times, union
 from tracelens_core.util.searching import batches
 
 RULES: list[Callable[[Nodes], Edges]] = [
-    stream_rules.stream_order,
-    stream_rules.stream_waits,
-    stream_rules.launches,
-    stream_rules.branches,
-    host_rules.blocking_calls,
-    host_rules.pauses,
+    gpu_edges.stream_order,
+    gpu_edges.stream_waits,
+    gpu_edges.launches,
+    gpu_edges.branches,
+    host_edges.blocking_calls,
+    host_edges.pauses,
 ]
 """Of two edges that explain a node equally well, the one of the earlier rule is on the critical path."""
 
@@ -54,7 +54,7 @@ def build(analysis: Analysis) -> Built:
     nodes = Nodes(analysis.tree, work, host, tracks, run, [each for each in waits if isinstance(each, StreamWaits)])
     span, is_in_span = _longest_device(nodes, run)
     span_ends = nodes.end_of(_last_on_tracks(nodes, is_in_span))
-    parts = [stream_rules.own_work(nodes), host_rules.host_work(nodes), *(rule(nodes) for rule in RULES)]
+    parts = [gpu_edges.own_work(nodes), host_edges.host_work(nodes), *(rule(nodes) for rule in RULES)]
     parts.append(_ending(analysis, nodes, is_in_span, threads.marks))
     times = nodes.times
     host_lanes = nodes.host.lanes

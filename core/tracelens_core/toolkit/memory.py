@@ -1,6 +1,6 @@
 """Allocations and frees, by device: as `profile_memory=True` records them, and from other profilers."""
 
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -61,13 +61,14 @@ def memory_events(tree: Tree) -> dict[str, pd.DataFrame]:
     return {_device_name(own): _of_device(own) for _, own in by_device}
 
 
-def add_memory_events(builder: StoreBuilder, events: pd.DataFrame, lanes: Coded, device_type: str) -> None:
+def add_memory_events(
+    builder: StoreBuilder, events: pd.DataFrame, lanes: Coded, device_type: Literal["cuda", "hip", "xla"]
+) -> None:
     """For a reader. `events` has `time_ns index bytes address allocated_bytes`, and perhaps `limit_bytes`.
 
-    `device_type`, such as `hip`, and `index` name the device. The others are as in `memory_events`.
+    `device_type` and `index` name the device. The others are as in `memory_events`.
     """
-    number = next(number for number, name in _DEVICE_TYPES.items() if name == device_type)
-    events = events.assign(type=number)
+    events = events.assign(type={name: number for number, name in _DEVICE_TYPES.items()}[device_type])
     args = pd.DataFrame({arg: events[column] for arg, column in _COLUMNS.items() if column in events})
     records = cast(list[dict[str, Any]], args.to_dict("records"))
     builder.add_instants(name="[memory]", lane=lanes, time_ns=events["time_ns"], args=records)

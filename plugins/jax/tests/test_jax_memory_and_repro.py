@@ -50,6 +50,16 @@ def test_each_rank_has_its_own_devices_memory(profile):
     assert rows[["rank", "device", "peak_bytes"]].to_numpy().tolist() == [[1, "xla:1", 2 * MB], [0, "xla:0", MB]]
 
 
+def test_the_last_step_ends_after_its_frees(profile):
+    for _ in range(4):
+        with profile.inside("PjitFunction(step)"):
+            allocate(profile, 5 * MB, 64, total=5 * MB)
+            profile.kernel("loop_add_fusion", 100, "fusion.1")
+        profile.wait_silently()
+        allocate(profile, -5 * MB, 64, total=0)
+    assert tracelens_core.memory(profile.write()).tables["memory_steps"]["end_bytes"].tolist() == [0] * 4
+
+
 @pytest.mark.corpus
 def test_a_real_peak_is_the_one_that_xla_counted(corpus):
     """The profile's highest `peak_bytes_in_use`, which the reader does not use."""

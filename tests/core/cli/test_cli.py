@@ -50,7 +50,6 @@ def test_help_imports_nothing_heavy():
     assert {"numpy", "pandas", "pydantic", "matplotlib", "torch"}.isdisjoint(modules)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_a_closed_pipe_ends_quietly(options):
     reading, writing = os.pipe()
@@ -75,3 +74,10 @@ def test_an_ascii_terminal(tmp_path):
         [*TL, "analyze", EXAMPLE], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=False
     )
     assert (done.returncode, b"aten::" in done.stdout) == (0, True)
+
+
+def test_a_kernel_goes_by_the_name_that_the_screen_shows(tl, trace, tmp_path):
+    trace.kernel("void ns::get_rows<float>(float const*)")
+    path = trace.save(tmp_path / "t.json")
+    assert "get_rows" in tl("tree", path, "--op", "get_rows").out
+    assert tl("repro", path, "--op", "get_*").is_refusal("no op and no inputs")

@@ -2,6 +2,8 @@
 
 from math import inf
 
+import pytest
+import toy_job as toy
 from support import gain_us, small_run, times, whatif_of
 
 HOST_WAIT = """
@@ -69,6 +71,7 @@ def test_a_plugin_prints_one_table_its_own_way(tl, tmp_path, extension):
             if view.table == "steps":
                 print(len(report.tables["steps"]), "steps")
                 return True
+            return False
     """)
     path = small_run().save(tmp_path / "t.json")
     assert tl("analyze", path, "--extension-file", plugin, "--table", "steps").out == "2 steps\n"
@@ -78,3 +81,41 @@ def test_a_plugin_prints_one_table_its_own_way(tl, tmp_path, extension):
 def test_a_plugin_identifies_a_device(extension):
     plugin = extension("@hookimpl\ndef identify_gpu():\n    return GpuSpec(name='mine', memory_gb_per_s=1)")
     assert small_run().analyze(extension_files=[plugin]).subject.gpu.name == "mine"
+
+
+WAITS = "from tracelens_core.toolkit.waits import *\n@hookimpl\ndef find_waits():\n    return "
+
+
+def test_a_rule_may_find_nothing(extension):
+    plugin = extension(WAITS + "[HostWaits(*[[]] * 7), StreamWaits([], [])]")
+    assert times(small_run().analyze(extension_files=[plugin]), "categories", "category")["gemm"] == 200
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        (WAITS + "StreamWaits([0], [99])", "`later` holds 99"),
+        (WAITS + "StreamWaits([-5], [0])", "`earlier` holds -5"),
+        (WAITS + "StreamWaits([0, 1], [1])", "one length"),
+        (WAITS + "HostWaits([0], [0], [0], [1], ['call'], [99], [1])", "`awaited` holds 99"),
+        ("@hookimpl\ndef print_report(): return 'hello'", "bool"),
+        ("@hookimpl\ndef check_store(store): return type(store)(**vars(store) | {'set_aside': [1]})", "int"),
+    ],
+)
+def test_a_wrong_answer_is_its_plugins(body, named, extension, tl, tmp_path):
+    path = small_run().save(tmp_path / "t.json")
+    assert tl("analyze", path, "--extension-file", extension(body)).is_refusal("ext.py", named, status=3)
+
+
+@pytest.mark.parametrize("answer", ["[0]", "pd.Series(10**6, transfers.index)"])
+def test_so_is_a_wrong_partner(answer, extension, tl, tmp_path):
+    (folder := tmp_path / "job").mkdir()
+    toy.save(toy.run(toy.pipeline()), folder)
+    plugin = extension(f"@hookimpl\ndef pair_transfers(transfers): return {answer}")
+    assert tl("analyze", folder, "--jobs", 1, "--extension-file", plugin).is_refusal("ext.py", status=3)
+
+
+def test_a_wrapper_that_drops_the_plan_is_a_failure(extension, tl, tmp_path):
+    plugin = extension("@hookimpl(wrapper=True)\ndef make_plan():\n    yield")
+    path = small_run().save(tmp_path / "t.json")
+    assert tl("analyze", path, "--extension-file", plugin).is_refusal("make_plan", status=3)

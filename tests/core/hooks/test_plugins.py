@@ -144,7 +144,7 @@ def test_a_bad_setting_is_refused_by_name(setting, named, extension, path, tl):
         ("@hookimpl\ndef dtype_bytes(dtype): return -1", "must return"),
         ("@hookimpl\ndef post_process_tree(tree): 1 / 0", "ZeroDivisionError"),
         ("@hookimpl\ndef update_perf_models(models): models['aten::mm'] = lambda op: 5", "must return a Cost"),
-        ("@hookimpl\ndef add_tables(): yield 'table'", "returned a str"),
+        ("@hookimpl\ndef add_tables(): yield 'table'", "of type str"),
         (
             "@hookimpl\ndef add_tables(): yield Table('../x', Layout(title='', columns={}), pd.DataFrame())",
             "table's name",

@@ -68,7 +68,8 @@ def _store_of(profile: Profile) -> Store:
             calls = add_cpu(builder, profile, own, process, ranks.get(process))
         threads.add_to(builder, process)
         if not has_marked_steps:
-            _add_recurring_steps(builder, profile, recurring_steps(calls, dispatches), process)
+            steps = recurring_steps(calls, dispatches, profile.allocations["start"])
+            _add_recurring_steps(builder, profile, steps, process)
 
     add_allocations(builder, profile, threads, processes)
     world_size = len(profile.programs.ranks)

@@ -57,12 +57,13 @@ def marked_steps(tree: Tree) -> list[Step] | None:
     ]
 
 
-def recurring_steps(calls: pd.DataFrame, dispatches: pd.DataFrame) -> Recurring | None:
+def recurring_steps(calls: pd.DataFrame, dispatches: pd.DataFrame, allocator_ns: pd.Series) -> Recurring | None:
     """From each run of the program that takes the most time to the next one's.
 
     `calls` has a row for each call of an op, in the order of their launches:
     `hlo_module program_id hlo_op start end device_ns`.
-    `dispatches` are the ranges of the jitted functions' calls, in time order.
+    `dispatches` are the ranges of the jitted functions' calls, in time order, and `allocator_ns` the moments of its
+    allocations and frees.
     """
     if calls.empty:
         return None
@@ -71,9 +72,11 @@ def recurring_steps(calls: pd.DataFrame, dispatches: pd.DataFrame) -> Recurring 
     starts = _starts_of_runs(own, dispatches)
     if len(starts) < 2:
         return None
-    # The last step has no next one to end it. It takes what follows within the usual period, such as an update.
-    is_in_time = calls["start"] < starts[-1] + np.median(np.diff(starts))
-    end = int(calls.loc[is_in_time | (calls["program_id"] == program), "end"].max()) + 1
+    # The last step has no next one to end it. It takes what follows within the usual period, such as an update,
+    # or the freeing of its arrays.
+    next_start = starts[-1] + np.median(np.diff(starts))
+    ends = calls.loc[(calls["start"] < next_start) | (calls["program_id"] == program), "end"]
+    end = int(np.append(ends, allocator_ns[allocator_ns < next_start]).max()) + 1
     inside = calls["start"].between(starts[0], end)
     if calls.loc[inside, "device_ns"].sum() < _MIN_SHARE_IN_STEPS * calls["device_ns"].sum():
         return None

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from tracelens_core import Coded, Lane, StoreBuilder
+from tracelens_core import Coded, Lane, StoreBuilder, TraceError
 from tracelens_core.toolkit.grouping import per_name
 from tracelens_core.toolkit.memory import add_memory_events
 from tracelens_rocprof.records import Process
@@ -11,6 +11,8 @@ from tracelens_rocprof.records import Process
 def add_allocations(builder: StoreBuilder, process: Process) -> None:
     """A free has the size and the device of the allocation before it at its address."""
     events = process.allocations.sort_values("start", kind="stable", ignore_index=True)
+    if (events["bytes"] < 0).any():
+        raise TraceError("it is a recording of rocprofv3 with an allocation of a negative size; copy it again")
     is_free = pd.Series(per_name(events["name"], lambda name: "FREE" in name), events.index)
     before = events[["bytes", "agent"]].assign(is_free=is_free).groupby(events["address"]).shift()
     events["bytes"] = events["bytes"].mask(is_free, -before["bytes"])

@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator
 
-from tracelens_builtin.host import annotations, compilation, critical_path, findings, idle, loading, start_up, waits
+from tracelens_builtin.host import (
+    annotations,
+    compilation,
+    critical_path,
+    findings,
+    idle,
+    loading,
+    start_up,
+    synchronisation,
+)
 from tracelens_core import Analysis, Finding, Job, Table, Tree, hookimpl
 
 
@@ -17,7 +26,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     yield from findings.add_findings(analysis)
     yield from loading.add_findings(analysis)
     yield from start_up.add_findings(analysis)
-    yield from waits.add_findings(analysis.on_device)
+    yield from synchronisation.add_findings(analysis.on_device)
 
 
 @hookimpl

@@ -10,7 +10,7 @@ from tracelens_builtin.host.division import in_the_run
 from tracelens_builtin.host.evidence import describe, is_worth_describing
 from tracelens_builtin.host.intervals import total_ns
 from tracelens_builtin.host.recurrence import split_one_offs
-from tracelens_builtin.host.waits import allocators_waits
+from tracelens_builtin.host.synchronisation import allocators_waits
 from tracelens_core import Analysis, Finding, Role
 from tracelens_core.toolkit import causes
 from tracelens_core.toolkit.grouping import per_name

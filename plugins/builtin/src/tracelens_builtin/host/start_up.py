@@ -11,7 +11,7 @@ from tracelens_builtin.host.evidence import describe, is_worth_describing
 from tracelens_builtin.host.intervals import shortened, total_ns
 from tracelens_builtin.host.profile import HostProfile
 from tracelens_builtin.host.recurrence import is_in_most_steps
-from tracelens_builtin.host.waits import allocators_waits
+from tracelens_builtin.host.synchronisation import allocators_waits
 from tracelens_core import Analysis, Finding, Layout, Simulation, Table
 from tracelens_core.toolkit import causes
 from tracelens_core.toolkit.intervals import overlap

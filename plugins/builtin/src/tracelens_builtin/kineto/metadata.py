@@ -64,7 +64,7 @@ def describe_recording(metadata: dict[str, Any]) -> Recording:
         python_slowdown=max(slowdown, 1) if isinstance(slowdown := ours.get("python_slowdown"), int | float) else 1,
         used_gpu=ours.get("used_gpu") is True,
         devices=() if _ran_on_cpu(metadata) else tuple(devices),
-        metadata=metadata,
+        metadata={key: value for key, value in metadata.items() if key != "profiler"},  # that key marks other readers
     )
 
 

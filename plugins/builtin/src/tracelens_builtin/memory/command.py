@@ -18,7 +18,7 @@ def memory(
         Path,
         Argument(
             metavar="FILE",
-            help="A trace recorded with profile_memory=True, an allocator snapshot, or a job's folder of either.",
+            help="A trace with memory events (in PyTorch, profile_memory=True), a snapshot, or a job's folder.",
         ),
     ],
     other: Annotated[Path | None, Argument(metavar="[OTHER]", help="Another, to show what grew and shrank.")] = None,
@@ -26,7 +26,8 @@ def memory(
         str | None, Option(metavar="A,B", help="The batch sizes of the two files, to find the largest that fits.")
     ] = None,
     capacity: Annotated[
-        str | None, Option(metavar="SIZE", help="The card's memory, such as 80GiB. Default: the trace's.")
+        str | None,
+        Option(metavar="SIZE", help="The card's memory, or JAX's pool, such as 80GiB. Default: the trace's."),
     ] = None,
     plugins: options.Plugins = None,
     extension_files: options.ExtensionFiles = None,

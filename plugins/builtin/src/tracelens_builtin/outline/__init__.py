@@ -1,6 +1,7 @@
 """`tl tree`: one op in its place in the tree. `tl --help` imports this file alone."""
 
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -31,13 +32,16 @@ def tree(
 
     from tracelens_builtin.outline.lines import ancestors, subtree
     from tracelens_core import Kind, load
+    from tracelens_core.toolkit.cells import short_name
 
     chosen = options.plugin_options(plugins, extension_files, settings)
     with working("Reading") as progress:
         loaded = load(trace, **chosen, eager=eager, progress=progress)
     searches = [(op, Kind.OP), (f"aten::{op}", Kind.OP), (op, Kind.ANNOTATION), (op, Kind.MODULE), (op, Kind.KERNEL)]
     calls = next((ids for name, kind in searches if (ids := loaded.ids(name, kind)).size), None)
-    if calls is None:
+    if calls is None:  # a kernel, as the terminal shows it
+        calls = loaded.ids(lambda name: fnmatchcase(short_name(name), op.replace("[", "[[]")), Kind.KERNEL)
+    if not calls.size:
         ops = loaded.ids(ordered=False)
         names = loaded.table(ops[ops < loaded.recorded_events])["name"].cat.categories
         close = get_close_matches(op, list(names), cutoff=0.5)

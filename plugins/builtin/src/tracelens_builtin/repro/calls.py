@@ -67,7 +67,8 @@ def _matching_names(analysis: Analysis, pattern: str) -> set[str]:
     for spelling in spellings:
         if names := {name for name in known if fnmatchcase(name, spelling.replace("[", "[[]"))}:
             return names
-    if names := {name for name in known if short_name(name) == pattern}:  # a kernel, as the terminal shows it
+    # A kernel, as the terminal shows it.
+    if names := {name for name in known if fnmatchcase(short_name(name), pattern.replace("[", "[[]"))}:
         return names
     for spelling in spellings:
         if (ops := analysis.tree.ids(spelling, ordered=False)).size:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from tracelens_builtin.waits import between_streams
@@ -22,4 +21,4 @@ def find_waits(analysis: Analysis, threads: Threads, tracks: Tracks) -> Iterator
 
 
 def _host_waits(rows: pd.DataFrame) -> HostWaits:
-    return HostWaits(*(np.asarray(rows[field]) for field in HostWaits._fields))
+    return HostWaits(*(rows[field] for field in HostWaits._fields))

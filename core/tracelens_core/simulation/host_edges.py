@@ -1,4 +1,4 @@
-"""What the host waits for: its own work, and in a wait the GPU."""
+"""The edges into the host's chain: its own work, and from the GPU for the waits that plugins found."""
 
 import numpy as np
 

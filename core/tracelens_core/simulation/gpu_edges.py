@@ -1,4 +1,4 @@
-"""What a GPU event waits for: its launch, the event before it on its stream, and other streams."""
+"""The edges into a GPU event: from its launch, from the event before it, and for the waits that plugins found."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def stream_waits(nodes: Nodes) -> Edges:
     """Those that the plugins found, wherever the recording agrees with them."""
     parts = [Edges.of([], [])]
     for waits in nodes.stream_waits:
-        earlier, later = np.asarray(waits, np.intp)
+        earlier, later = map(np.asarray, waits)
         agrees = (earlier != NONE) & (later != NONE) & (earlier != later)
         agrees &= nodes.tracks.ends[earlier] <= nodes.tracks.starts[later]
         parts.append(Edges.of(nodes.end_of(earlier[agrees]), nodes.start_of(later[agrees])))
