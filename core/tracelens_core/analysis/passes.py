@@ -71,16 +71,17 @@ def _replayed_forward(graph: Graph, is_node: np.ndarray) -> np.ndarray:
     """
     columns = graph.columns
     parents = graph.recorded_parent
-    is_op = columns.kind == Kind.OP
-    records_graph = is_op & (columns.link >= 0) & ~is_node
-    ops = np.flatnonzero(records_graph)
+    all_ops = graph.of_kind(Kind.OP)
+    ops = all_ops[(columns.link[all_ops] >= 0) & ~is_node[all_ops]]
+    records_graph = np.zeros(graph.recorded, bool)
+    records_graph[ops] = True
     node = nearest_marked(parents, is_node, ops)
     ops, node = ops[node != NONE], node[node != NONE]
     # An autograd function has a number even while no graph is being recorded, so it proves nothing.
     candidates = np.unique(node[graph.named(ops, Role.FRAMEWORK_OP)])
     marked = np.zeros(graph.recorded, bool)
     if candidates.size:
-        children = np.flatnonzero(is_op & np.isin(parents, candidates, kind="table"))
+        children = all_ops[np.isin(parents[all_ops], candidates, kind="table")]
         last_child = pd.Series(children).groupby(parents[children]).max()
         marked[ops[np.isin(node, last_child.index[~records_graph[last_child]])]] = True
     return marked

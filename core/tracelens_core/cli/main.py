@@ -75,6 +75,8 @@ def _app(first: str) -> Typer:
     Hooks(load_builtins(BUILTINS_WITH_COMMANDS)).call("add_commands", app=app)
     if first not in _commands(app):
         _add_installed_commands(app, first)
+    if asked := [own for own in app.registered_commands if own.callback and own.callback.__name__ == first]:
+        app.registered_commands = asked  # Typer is slow to build each
     return app
 
 

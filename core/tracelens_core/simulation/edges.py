@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracelens_core.analysis.run import Run
 from tracelens_core.util.intervals import Times
+from tracelens_core.util.searching import Positions
 
 Indices = NDArray[np.intp]
 
@@ -141,6 +142,11 @@ class Dependencies:
     @property
     def has_profiler_work(self) -> bool:
         return bool(self.stalls[0].size)
+
+    @cached_property
+    def rows(self) -> Positions:
+        """Of the GPU events, by their ids."""
+        return Positions(self.event_ids)
 
     @cached_property
     def parts_of_events(self) -> Indices:

@@ -13,7 +13,7 @@ from tracelens_core.schema.findings import Change
 from tracelens_core.simulation.edges import HOST, AllEdges, Dependencies, Indices
 from tracelens_core.simulation.junctions import Floats
 from tracelens_core.util.intervals import Cover, Times, union
-from tracelens_core.util.searching import batches, positions
+from tracelens_core.util.searching import batches
 
 
 def _nothing() -> Times:
@@ -33,6 +33,11 @@ class HostWork:
     @cached_property
     def ns(self) -> Times:
         return self._each(self.window.within)
+
+    @cached_property
+    def gpu_ns(self) -> Times:
+        """Of the edges before the chain, which are the GPU events' own, the time within the window."""
+        return self.window.within(self._all.work_from[: self.chain_start], self._all.work_to[: self.chain_start])
 
     def ns_under(self, cover: Cover) -> Times:
         covered = self._each(cover.within)
@@ -143,11 +148,13 @@ class Scenario:
         for batch in batches(len(from_host)):
             slack[host_work.edges[batch].astype(np.intp)] += from_host[batch]
         new_ns = self.new_durations(recorded)
-        if len(changed := np.flatnonzero(new_ns != recorded)):
-            share_removed = np.zeros(len(recorded))
-            share_removed[changed] = 1 - new_ns[changed] / recorded[changed].clip(1)
-            own = np.append(changed, dependencies.parts_of_events)
-            slack[own] += window.within(edges.work_from[own], edges.work_to[own]) * share_removed[edges.row[own]]
+        if (is_changed := new_ns != recorded).any():
+            share_removed = (1 - new_ns / np.maximum(recorded, 1)) * is_changed
+            slack[: len(recorded)] += host_work.gpu_ns * share_removed
+            parts = dependencies.parts_of_events
+            slack[parts] += (
+                window.within(edges.work_from[parts], edges.work_to[parts]) * share_removed[edges.row[parts]]
+            )
         if self.removed_waits.size:
             over_ns = np.minimum(edges.work_to[edges.waits], window.end_ns)
             is_removed = np.isin(edges.waiting_calls, self.removed_waits) & (window.within(over_ns - 1, over_ns) > 0)
@@ -157,4 +164,4 @@ class Scenario:
 
 def rows_of_events(dependencies: Dependencies, event_ids: Indices) -> Indices:
     """-1 for an id that is not among the work."""
-    return positions(dependencies.event_ids, event_ids.ravel())
+    return dependencies.rows.of(event_ids.ravel())

@@ -174,8 +174,8 @@ def places_of_calls(analysis: Analysis, call_rows: np.ndarray, frames: ArrayLike
     labelled = analysis.once(_labelled_places)[call_rows]
     if labelled.isna().all():
         return found
-    either: np.ndarray = np.where(labelled.isna(), np.asarray(found, object), np.asarray(labelled, object))
-    return pd.Categorical(either)
+    either = pd.Categorical(np.array([*found.categories, *labelled.categories], object))
+    return either[np.where(labelled.isna(), found.codes, labelled.codes.astype(np.intp) + len(found.categories))]
 
 
 def _labelled_places(analysis: Analysis) -> pd.Categorical:

@@ -1,10 +1,11 @@
-"""Add times up by group."""
+"""Add times up by group, without the fixed cost of a `groupby`."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from tracelens_core.util.grouping import codes_of, first_rows, group_numbers
+from tracelens_core.util.grouping import codes_of, first_rows, group_numbers, sum_by
 
 
 def totals(frame: pd.DataFrame, keys: list[str], column: str, also_summed: Sequence[str] = ()) -> pd.DataFrame:
@@ -12,10 +13,23 @@ def totals(frame: pd.DataFrame, keys: list[str], column: str, also_summed: Seque
 
     It has the keys; `count sum min max row_of_max` of an integer column; and the sums of others, by their own names.
     """
-    numbers = group_numbers(*(codes_of(frame[key]) for key in keys))
-    found = frame[keys].iloc[first_rows(numbers)].reset_index(drop=True)
-    group_of_row = pd.Series(pd.Categorical.from_codes(numbers, found.index))
-    groups = frame.reset_index(drop=True).groupby(group_of_row, observed=False)
-    figures = groups[column].agg(["count", "sum", "min", "max", "idxmax"]).rename(columns={"idxmax": "row_of_max"})
-    figures = figures.assign(**{other: groups[other].sum() for other in also_summed})
-    return found.join(figures.reset_index(drop=True)).sort_values(keys, ignore_index=True)
+    group = group_numbers(*(codes_of(frame[key]) for key in keys))
+    first = first_rows(group)
+    values = frame[column].to_numpy(np.int64)
+    least = values[first]
+    most = values[first]
+    np.minimum.at(least, group, values)
+    np.maximum.at(most, group, values)
+    at_most = np.flatnonzero(values == most[group])
+    row_of_max = np.full(len(first), len(group))
+    np.minimum.at(row_of_max, group[at_most], at_most)
+    columns = {
+        **{key: frame[key].array[first] for key in keys},
+        "count": np.bincount(group),
+        "sum": sum_by(group, values, len(first)),
+        "min": least,
+        "max": most,
+        "row_of_max": row_of_max,
+        **{other: sum_by(group, frame[other], len(first)) for other in also_summed},
+    }
+    return pd.DataFrame(columns).sort_values(keys, ignore_index=True)

@@ -5,8 +5,8 @@ from support import NCCL, mm, one, random_run, times
 
 from tracelens_core.testing import TraceBuilder
 from tracelens_core.toolkit.breakdown import category_breakdown
-from tracelens_core.toolkit.top_ops import top_ops
 from tracelens_core.toolkit.plan_text import describe_outcome, describe_saving
+from tracelens_core.toolkit.top_ops import top_ops
 
 
 def paced(host_us, kernel_us, name="k"):

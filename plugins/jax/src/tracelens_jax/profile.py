@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tracelens_core import DeviceProperties, Interner, Kind, Source, TraceError
 from tracelens_jax.ops import Programs
 from tracelens_jax.schema import MESSAGES, text
-from tracelens_jax.xplane import MISSING, Plane, stacked
+from tracelens_jax.xplane import MISSING, Columns, Plane, stacked
 
 MAX_FILE_BYTES = 2 << 30
 """Protobuf itself can neither write nor read more."""
@@ -106,7 +106,7 @@ def _gpu_events(gpus: dict[int, Plane]) -> pd.DataFrame:
     """Those of the streams. A device's other lines, such as `XLA Ops`, show the same work again."""
     stats = {"scope": "name"} | {stat: stat for stat in ("correlation_id", *HLO_STATS, *_KIND_BY_STAT, _WHOLE_GRAPH)}
     frames = (
-        _only_work(events).assign(device=device, stream=line.id)
+        _only_work(events, device, line.id)
         for device, plane in gpus.items()
         for line in plane.lines
         if line.name.startswith(b"Stream #")
@@ -115,13 +115,21 @@ def _gpu_events(gpus: dict[int, Plane]) -> pd.DataFrame:
     return stacked(frames, [*_EVENT, "correlation_id", "scope", *HLO_STATS, "kind", "details", "device", "stream"])
 
 
-def _only_work(events: pd.DataFrame) -> pd.DataFrame:
+def _only_work(events: Columns, device: int, stream: int) -> Columns:
     """Names vary, so an event's kind is told by the stat that holds its details. A whole graph counts as a kernel."""
-    details = events[list(_KIND_BY_STAT)].to_numpy()
-    is_work = (details != MISSING).any(axis=1) | (events[_WHOLE_GRAPH] != MISSING)
-    kind = np.array(list(_KIND_BY_STAT.values()))[details.argmax(axis=1)]
-    events = events.drop(columns=[*_KIND_BY_STAT, _WHOLE_GRAPH]).assign(kind=kind, details=details.max(axis=1))
-    return events[np.asarray(is_work)]
+    by_kind = np.array([events[stat] for stat in _KIND_BY_STAT])
+    details = by_kind.max(axis=0)
+    added = {
+        "kind": np.array(list(_KIND_BY_STAT.values()))[by_kind.argmax(axis=0)],
+        "details": details,
+        "device": np.full(len(details), device),
+        "stream": np.full(len(details), stream),
+    }
+    return _rows(events | added, (details != MISSING) | (events[_WHOLE_GRAPH] != MISSING))
+
+
+def _rows(events: Columns, chosen: NDArray[np.bool_]) -> Columns:
+    return events if chosen.all() else {name: column[chosen] for name, column in events.items()}
 
 
 def _host_events(planes: list[Plane], *, with_instructions: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -132,13 +140,12 @@ def _host_events(planes: list[Plane], *, with_instructions: bool) -> tuple[pd.Da
     lines = [(plane, line) for plane in planes for line in plane.lines]
     allocations = []
 
-    def batches() -> Iterator[pd.DataFrame]:
+    def batches() -> Iterator[Columns]:
         for thread, (plane, line) in enumerate(lines, 1):  # its own id is a hash of 19 digits
             for events in plane.events(line, {stat: stat for stat in (*wanted, *_ALLOCATION_STATS)}):
-                events["thread"] = thread
-                if (is_allocation := events["allocation_bytes"] != MISSING).any():
-                    allocations.append(events[is_allocation])
-                yield events.drop(columns=_ALLOCATION_STATS)
+                events["thread"] = np.full(len(events["name"]), thread)
+                allocations.append(_rows(events, events["allocation_bytes"] != MISSING))
+                yield events
 
     host = stacked(batches(), [*_EVENT, *wanted, "thread"])
     return host, stacked(allocations, [*_EVENT, "thread", *_ALLOCATION_STATS])

@@ -41,6 +41,15 @@ class Messages(NamedTuple):
         return [whole[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
 
 
+class _Round(NamedTuple):
+    """One field each of some messages."""
+
+    rows: NDArray[np.intp]
+    tags: Integers
+    values: Integers
+    ends: Integers
+
+
 class Fields:
     """Raises ValueError if a message is damaged."""
 
@@ -48,22 +57,21 @@ class Fields:
         self._messages = messages
         rows = np.flatnonzero(messages.starts < messages.ends)
         at = messages.starts[rows]
-        rounds = [(rows[:0],) * 4]
+        self._rounds: list[_Round] = []
         while rows.size:
             tags, at = _varints(messages.data, at)
             values, at = _values(messages.data, at, tags & 7)
-            rounds.append((rows, tags, values, at))
+            self._rounds.append(_Round(rows, tags, values, at))
             left = messages.ends[rows] - at
-            if left.min() < 0 or len(rounds) > MAX_FIELDS + 1:
+            if left.min() < 0 or len(self._rounds) > MAX_FIELDS:
                 raise ValueError("a message runs into the next, or has too many fields")
             if not left.all():
                 rows, at = rows[left > 0], at[left > 0]
-        self._rows, self._tags, self._values, self._ends = map(np.concatenate, zip(*rounds, strict=True))
 
     def integers(self, number: int) -> tuple[NDArray[np.intp], Integers]:
         """The messages that have the field, and its values."""
-        found = np.flatnonzero(self._tags == number << 3 | _VARINT)
-        return self._rows[found], self._values[found]
+        found = self._with_tag(number << 3 | _VARINT)
+        return found.rows, found.values
 
     def integer_or_zero(self, number: int) -> Integers:
         """For every message."""
@@ -74,9 +82,16 @@ class Fields:
 
     def delimited(self, number: int) -> tuple[NDArray[np.intp], Messages]:
         """The same as `integers` for a field of texts or of messages, which one message may have many times."""
-        found = np.flatnonzero(self._tags == number << 3 | _DELIMITED)
-        ends = self._ends[found]
-        return self._rows[found], Messages(self._messages.data, ends - self._values[found], ends)
+        found = self._with_tag(number << 3 | _DELIMITED)
+        return found.rows, Messages(self._messages.data, found.ends - found.values, found.ends)
+
+    def _with_tag(self, tag: int) -> _Round:
+        """Messages are mostly alike, so a round usually has a tag in all its rows or in none."""
+        parts = [[np.zeros(0, np.int64)] * len(_Round._fields)]
+        for own in self._rounds:
+            if (has_tag := own.tags == tag).any():
+                parts.append(list(own) if has_tag.all() else [column[has_tag] for column in own])
+        return _Round(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _values(data: NDArray[np.uint8], at: Integers, wire_types: Integers) -> tuple[Integers, Integers]:

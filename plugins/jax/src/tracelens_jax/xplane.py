@@ -13,6 +13,8 @@ from tracelens_core import Interner, TraceError
 from tracelens_jax.schema import text
 from tracelens_jax.wire import Fields, Integers, Messages
 
+Columns = dict[str, Integers]
+
 MISSING = -1
 """The value of a stat that an event lacks."""
 
@@ -53,7 +55,7 @@ class Plane:
         _, columns, values = self._decoded(Messages.of(self._message.stats[:]), self._columns_of(names))
         return {names[column]: value for column, value in zip(columns.tolist(), values.tolist(), strict=True)}
 
-    def events(self, line: Any, stats: Mapping[str, str]) -> Iterable[pd.DataFrame]:
+    def events(self, line: Any, stats: Mapping[str, str]) -> Iterable[Columns]:
         """In batches: `name start end` in nanoseconds, and for each stat an integer, a text's number or MISSING.
 
         `stats` gives the stat that each column is to hold.
@@ -62,7 +64,7 @@ class Plane:
         for first in range(0, len(line.events), _BATCH_EVENTS):
             fields = Fields(Messages.of(line.events[first : first + _BATCH_EVENTS]))
             start = line.timestamp_ns + fields.integer_or_zero(_Event.OFFSET_PS) // 1000
-            frame = {
+            batch = {
                 "name": _looked_up(self._event_names, fields.integer_or_zero(_Event.METADATA_ID)),
                 "start": start,
                 "end": start + fields.integer_or_zero(_Event.DURATION_PS) // 1000,
@@ -71,7 +73,7 @@ class Plane:
             rows, columns, values = self._decoded(recorded, wanted)
             table = np.full((len(stats), len(start)), MISSING)
             table[columns, events[rows]] = values
-            yield pd.DataFrame(frame | dict(zip(stats, table, strict=True)))
+            yield batch | dict(zip(stats, table, strict=True))
 
     def _columns_of(self, names: Sequence[str]) -> Integers:
         """By a stat's id, its index among some names."""
@@ -116,16 +118,18 @@ def _looked_up(table: Integers, ids: Integers) -> Integers:
     return table.take(ids, mode="clip")
 
 
-def stacked(frames: Iterable[pd.DataFrame], names: Sequence[str]) -> pd.DataFrame:
-    """The batches as one frame, which has the columns even if there are none."""
-    narrowed = [_narrowed(frame) for frame in frames]
-    return pd.concat(narrowed, ignore_index=True) if narrowed else pd.DataFrame(columns=list(names), dtype=np.int64)
+def stacked(batches: Iterable[Columns], names: Sequence[str]) -> pd.DataFrame:
+    """Some columns of the batches, as one frame."""
+    parts: dict[str, list[NDArray[Any]]] = {name: [_narrowed(name, np.zeros(0, np.int64))] for name in names}
+    for batch in batches:
+        for name in names:
+            parts[name].append(_narrowed(name, batch[name]))
+    return pd.DataFrame({name: np.concatenate(parts.pop(name)) for name in names}, copy=False)
 
 
-def _narrowed(frame: pd.DataFrame) -> pd.DataFrame:
+def _narrowed(name: str, column: Integers) -> NDArray[Any]:
     """Most columns hold small numbers. Times stay wide, since they are added and subtracted."""
-    arrays = {name: column.to_numpy() for name, column in frame.items()}
-    for name in arrays.keys() - {"start", "end"}:
-        lowest = min(int(arrays[name].min(initial=0)), -1 - int(arrays[name].max(initial=0)))
-        arrays[name] = arrays[name].astype(np.min_scalar_type(lowest))
-    return pd.DataFrame(arrays)
+    if name in ("start", "end"):
+        return column
+    lowest = min(int(column.min(initial=0)), -1 - int(column.max(initial=0)))
+    return column.astype(np.min_scalar_type(lowest))

@@ -149,7 +149,7 @@ def _batches(text: bytearray, blocks: Iterator[bytes]) -> Iterator[list[Record]]
     while True:
         if complete := _UP_TO_LAST_RECORD.match(text):
             try:
-                records = decode(b"[" + text[: complete.end() - 1] + b"]")
+                records = decode(b"".join([b"[", memoryview(text)[: complete.end() - 1], b"]"]))
             except msgspec.DecodeError:
                 pass  # the list ends before that record, which is the next list's
             else:

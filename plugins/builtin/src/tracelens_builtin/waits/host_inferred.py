@@ -131,12 +131,14 @@ class _Host:
             "lane": self._tree.column(event, "lane"),
             "start_ns": starts,
             "end_ns": ends,
-            "reason": pd.Categorical(["spin", "call", "launch"])[is_call * (1 + np.isin(event, launches))],
+            "reason": pd.Categorical(["spin", "call", "launch"])[
+                is_call * (1 + np.isin(event, launches, kind="table"))
+            ],
             "site": group_numbers(
                 self._codes(after), *(np.where(is_call, NONE, key) for key in (self._codes(before), last_kernel))
             ),
         }
-        return pd.DataFrame(pauses).iloc[np.flatnonzero(~(is_call & np.isin(event, self._stated_ids)))]
+        return pd.DataFrame(pauses).iloc[np.flatnonzero(~(is_call & np.isin(event, self._stated_ids, kind="table")))]
 
 
 def _polls(analysis: Analysis, host: _Host) -> pd.DataFrame:
@@ -209,7 +211,8 @@ def _is_busy(tracks: Tracks, moments: Times) -> np.ndarray:
 def _where_site_waits(pauses: pd.DataFrame) -> pd.DataFrame:
     """Of the sites that have the evidence, the pauses that end on time."""
     # Nearly all sites fail this first test, which spares them the others.
-    pauses = pauses[pauses["is_on_time"].groupby(pauses["site"]).transform("mean") >= _MIN_SHARE_ON_TIME]
+    site = pauses["site"].to_numpy(np.intp)
+    pauses = pauses[(np.bincount(site, pauses["is_on_time"]) >= _MIN_SHARE_ON_TIME * np.bincount(site))[site]]
     if pauses.empty:
         return pauses
     sites = pauses["site"]
