@@ -4,11 +4,12 @@ import sys
 from dataclasses import replace
 
 from tracelens_core import Report, View, to_json
-from tracelens_core.toolkit.brief import brief_of
 
 
 def print_json(report: Report, view: View) -> None:
     if view.brief:
+        from tracelens_core.toolkit.brief import brief_of  # slow to import: pydantic parses its docstrings
+
         sys.stdout.buffer.write(brief_of(report).model_dump_json().encode() + b"\n")
         return
     if view.table:
