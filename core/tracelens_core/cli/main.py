@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import Annotated
 
 from typer import Exit, Option, Typer
+from typer.models import CommandInfo
 
 from tracelens_core.cli.stopping import Terminated, stop_on_signals
 from tracelens_core.hooks.calling import Hooks
@@ -75,14 +76,17 @@ def _app(first: str) -> Typer:
     Hooks(load_builtins(BUILTINS_WITH_COMMANDS)).call("add_commands", app=app)
     if first not in _commands(app):
         _add_installed_commands(app, first)
-    if asked := [own for own in app.registered_commands if own.callback and own.callback.__name__ == first]:
+    if asked := [own for own in app.registered_commands if _name_of(own) == first]:
         app.registered_commands = asked  # Typer is slow to build each
     return app
 
 
 def _commands(app: Typer) -> set[str | None]:
-    functions = (command.callback for command in app.registered_commands)
-    return {"--version", *(group.name for group in app.registered_groups), *(f.__name__ for f in functions if f)}
+    return {"--version", *(group.name for group in app.registered_groups), *map(_name_of, app.registered_commands)}
+
+
+def _name_of(command: CommandInfo) -> str | None:
+    return command.name or (command.callback.__name__ if command.callback else None)
 
 
 def _version(wanted: bool) -> None:
