@@ -12,7 +12,7 @@ from tracelens_core.analysis.describing import Describer, Plugins
 from tracelens_core.analysis.groups import find_groups
 from tracelens_core.analysis.modules import find_modules
 from tracelens_core.analysis.owners import InnerOps, find_owners, owner_signatures
-from tracelens_core.analysis.passes import find_passes
+from tracelens_core.analysis.passes import Surroundings, find_passes
 from tracelens_core.analysis.run import find_run, in_order, index_of_step, step_indices
 from tracelens_core.schema.gpus import GpuSpec
 from tracelens_core.schema.kinds import Kind
@@ -40,7 +40,9 @@ def attribute(graph: Graph, tree: Tree, plugins: Plugins, chosen: GpuSpec | None
         run = run.of_step(index)
 
     work = work.assign(owner=find_owners(graph, tree, work, models))
-    work = work.assign(**{"pass": find_passes(graph, tree, work), "module": find_modules(graph, tree, work)})
+    around = Surroundings(graph, tree, work["launch"].to_numpy())
+    work["pass"] = find_passes(graph, tree, work, around)
+    work["module"] = find_modules(graph, tree, work, around)
     inner = InnerOps(graph, models.with_children)
     signature = owner_signatures(graph, tree, work, inner)
     groups, columns = find_groups(graph, tree, work, signature, Describer(tree, plugins, models, inner))

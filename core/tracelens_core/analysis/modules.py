@@ -5,27 +5,25 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from tracelens_core.analysis.passes import backward_nodes
+from tracelens_core.analysis.passes import Surroundings
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.tree.graph import Graph
-from tracelens_core.tree.nesting import NONE, Ids, nearest_marked
+from tracelens_core.tree.nesting import NONE, Ids
 from tracelens_core.tree.tree import Tree
 
 _DEEPEST_PATH = 64
 """Modules deeper than this count as their ancestor at this depth, which keeps the paths' size linear."""
 
 
-def find_modules(graph: Graph, tree: Tree, work: pd.DataFrame) -> pd.Categorical:
+def find_modules(graph: Graph, tree: Tree, work: pd.DataFrame, around: Surroundings) -> pd.Categorical:
     """Paths such as `ResNet_0/Sequential_1/Conv2d_5`; missing outside any module."""
     calls = graph.of_kind(Kind.MODULE)
     paths: dict[str, int] = {}
     number = np.full(len(work), NONE)
     if calls.size:
-        launch = work["launch"].to_numpy()
-        call = tree.enclosing(launch, calls)
-        node = nearest_marked(graph.recorded_parent, backward_nodes(graph), launch)
-        forward_call = tree.enclosing(tree.forward_ids(node), calls)
-        call = np.where((node > call) & (forward_call != NONE), forward_call, call)
+        forward_call = tree.enclosing(tree.forward_ids(around.node), calls)
+        is_backward = (around.node > around.module_call) & (forward_call != NONE)
+        call = np.where(is_backward, forward_call, around.module_call)
         path_of_call = _paths(graph, tree, calls, paths)
         number = np.where(call == NONE, NONE, path_of_call[np.searchsorted(calls, call)])
     if (labelled := graph.module_labels.ids).size:

@@ -13,24 +13,26 @@ from tracelens_core.tree.tree import Tree
 _FORWARD, _BACKWARD, _RECOMPUTE, _OPTIMIZER = range(4)
 
 
-def backward_nodes(graph: Graph) -> np.ndarray:
-    """A mask over the events."""
-    is_node = graph.columns.forward_thread > 0
-    is_node &= graph.columns.kind == Kind.OP
-    is_node[graph.named_of_kind(Kind.OP).those(graph.roles[Role.BACKWARD_NODE])] = True
-    return is_node
+class Surroundings:
+    """The backward node and the `nn.Module` call around each launch, or NONE."""
+
+    def __init__(self, graph: Graph, tree: Tree, launch: Ids) -> None:
+        self.is_node = (graph.columns.forward_thread > 0) & (graph.columns.kind == int(Kind.OP))
+        """A mask over all events."""
+        self.is_node[graph.named_of_kind(Kind.OP).those(graph.roles[Role.BACKWARD_NODE])] = True
+        self.node = nearest_marked(graph.recorded_parent, self.is_node, launch)
+        self.module_call = tree.enclosing(launch, graph.of_kind(Kind.MODULE))
 
 
-def find_passes(graph: Graph, tree: Tree, work: pd.DataFrame) -> pd.Categorical:
+def find_passes(graph: Graph, tree: Tree, work: pd.DataFrame, around: Surroundings) -> pd.Categorical:
     """Missing for work that has no op to tell by."""
     launch = work["launch"].to_numpy()
-    is_node = backward_nodes(graph)
-    node = nearest_marked(graph.recorded_parent, is_node, launch)
+    node = around.node
     in_backward = node != NONE
     number = np.where(in_backward, _BACKWARD, np.where(work["owner"] == NONE, NONE, _FORWARD))
     if in_backward.any():
-        number[in_backward & _is_recomputed(graph, tree, launch, node, is_node)] = _RECOMPUTE
-    updates = _in_optimizer(graph, tree, launch, is_node)
+        number[in_backward & _is_recomputed(graph, tree, launch, around)] = _RECOMPUTE
+    updates = _in_optimizer(graph, tree, launch, around.is_node)
     number[updates[~in_backward[updates]]] = _OPTIMIZER
 
     if graph.pass_labels.ids.size:
@@ -41,13 +43,14 @@ def find_passes(graph: Graph, tree: Tree, work: pd.DataFrame) -> pd.Categorical:
     return pd.Categorical.from_codes(number, pd.Index(PASSES, dtype=object))
 
 
-def _is_recomputed(graph: Graph, tree: Tree, launch: Ids, node: Ids, is_node: np.ndarray) -> np.ndarray:
+def _is_recomputed(graph: Graph, tree: Tree, launch: Ids, around: Surroundings) -> np.ndarray:
     """For launches in a backward node. Of two events around a launch, the one with the higher id is the inner."""
-    is_replay = _replayed_forward(graph, is_node)
+    node = around.node
+    is_replay = _replayed_forward(graph, around.is_node)
     is_replay[tree.recorded_ids(Role.FORWARD_ONLY_OP)] = True
 
     in_replayed_op = is_replay.any() and nearest_marked(graph.recorded_parent, is_replay, launch) > node
-    in_modules_forward = tree.enclosing(launch, graph.of_kind(Kind.MODULE)) > node
+    in_modules_forward = around.module_call > node
     return np.asarray(graph.named(node, Role.CHECKPOINT_NODE) | in_modules_forward | in_replayed_op)
 
 
