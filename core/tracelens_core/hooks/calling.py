@@ -116,9 +116,10 @@ def _register(manager: pluggy.PluginManager, plugin: Plugin) -> None:
             close = get_close_matches(caller.name, HOOKS, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the hooks are {', '.join(HOOKS)}"
             raise PluginError(f"plugin {name}: there is no hook {caller.name}; {hint}")
-    plugin.hooks = [hook for hook in HOOKS if hook in {caller.name for caller in callers}]
+    implemented = {caller.name for caller in callers}
+    plugin.hooks = [hook for hook in HOOKS if hook in implemented]
     for hook in HOOKS:
-        if hook not in plugin.hooks and inspect.isroutine(getattr(implementation, hook, None)):
+        if hook not in implemented and inspect.isroutine(getattr(implementation, hook, None)):
             raise PluginError(f"plugin {name}: {hook} is not marked with @tracelens_core.hookimpl")
     if not plugin.hooks:
         raise PluginError(f"plugin {name} implements no hook; mark its functions with @tracelens_core.hookimpl")

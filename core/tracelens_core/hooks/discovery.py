@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Sequence
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points, version
+from importlib.metadata import EntryPoint, distribution, entry_points, version
 from pathlib import Path
 from types import ModuleType
 
@@ -23,7 +23,8 @@ def builtins(group: str = BUILTINS) -> dict[str, EntryPoint]:
 
 @cache
 def _in_order(group: str) -> list[tuple[str, EntryPoint]]:
-    return [(point.name.partition(".")[2], point) for point in sorted(entry_points(group=group), key=lambda p: p.name)]
+    points = distribution("tracelens-core").entry_points.select(group=group)
+    return [(point.name.partition(".")[2], point) for point in sorted(points, key=lambda point: point.name)]
 
 
 def load_builtins(group: str = BUILTINS) -> list[Plugin]:

@@ -99,6 +99,8 @@ def _plain(value: object, place: str) -> object:
     """As JSON can hold it."""
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item, place) for item in value]
     if value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, Enum):
@@ -109,8 +111,6 @@ def _plain(value: object, place: str) -> object:
         return str(value)
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind not in "cSV":
         return _plain(value.tolist(), place)
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(item, place) for item in value]
     if isinstance(value, Mapping):
         return {str(key): _plain(item, place) for key, item in value.items()}
     raise ValueError(f"{place} holds a {type(value).__name__}, which no report can")

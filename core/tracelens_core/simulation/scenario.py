@@ -39,17 +39,16 @@ class HostWork:
         """Of the edges before the chain, which are the GPU events' own, the time within the window."""
         return self.window.within(self._all.work_from[: self.chain_start], self._all.work_to[: self.chain_start])
 
-    def ns_under(self, cover: Cover) -> Times:
+    def ns_under(self, starts: Times, ends: Times) -> Times:
+        cover = Cover(*(moments.clip(self.window.begin_ns, self.window.end_ns) for moments in (starts, ends)))
         covered = self._each(cover.within)
         return np.minimum(covered, self.ns) if cover.within(*self.window.pauses.T).any() else covered
 
     def _each(self, measure: Callable[[Times, Times], Times]) -> Times:
         ns = np.empty(len(self.edges), np.int64)
-        window = self.window
         for batch in batches(len(ns)):
             own = self.edges[batch].astype(np.intp)
-            starts, ends = self._all.work_from[own], self._all.work_to[own]
-            ns[batch] = measure(starts.clip(window.begin_ns, window.end_ns), ends.clip(window.begin_ns, window.end_ns))
+            ns[batch] = measure(self._all.work_from[own], self._all.work_to[own])
         return ns
 
 
@@ -71,7 +70,7 @@ class GoneFromHost:
 
     def ns_from(self, work: HostWork) -> Times:
         if work not in self._removed:
-            self._removed[work] = work.ns_under(Cover(self.starts, self.ends))
+            self._removed[work] = work.ns_under(self.starts, self.ends)
         return self._removed[work]
 
 

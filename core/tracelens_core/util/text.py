@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-_NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\{anonymous\}|\w+)::")
+_NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\{anonymous\}|\b\w++)::")
 _INSTANCE = re.compile(r"_\d+\Z")
 _MANGLED = re.compile(r"_ZN?L?(?=\d)")
 _ENABLE_IF = re.compile(r"\Astd::enable_if<.*?>::type ")
