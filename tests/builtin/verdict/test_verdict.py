@@ -123,3 +123,16 @@ def test_holes_where_kernels_were_lost_are_not_blamed_on_the_host(trace):
     trace.now += 100
     trace.kernel("k", 100)
     assert trace.analyze(plugins=[]).subject.verdict.startswith("What limits the run cannot be told")
+
+
+def test_the_idle_share_of_several_gpus_is_said_to_be_their_mean(trace):
+    for device, us in enumerate((1000, 500)):
+        trace.add("kernel", "k", trace.now, us, pid=device, tid=7, device=device, stream=7)
+    assert trace.analyze(plugins=[]).subject.verdict.endswith("The 2 GPUs are 25.0% idle on average.")
+
+
+@pytest.mark.parametrize(("second_start_us", "share"), [(80, "80%"), (9990, "over 99%")])
+def test_most_of_the_run_is_not_rounded_to_all_of_it(trace, second_start_us, share):
+    for start_us, us in ((0, 0.001), (second_start_us, 20)):
+        trace.add("kernel", "k", trace.now + start_us, us, pid=0, tid=7, device=0, stream=7)
+    assert f"does not show takes {share} of the run" in trace.analyze(plugins=[]).subject.verdict

@@ -37,12 +37,23 @@ def verdict(report: Report) -> str:
     if kind["idle_us"] is None:
         return _on_cpu(kind, limits[0], what)
     if (lost := _share_lost(report)) > _MAX_LOST:
-        return f"What limits {what} cannot be told: {lost:.0%} of the run is holes where the profiler lost kernels."
+        return f"What limits {what} cannot be told: {_of_the_run(lost)} is holes where the profiler lost kernels."
     sentences = [_hidden_limit(report, kind, limits[0], what) or _limit(kind, limits[0], what)]
-    sentences.append(f"The GPU is {format_share(kind['idle_us'], kind['step_us'])} idle.")
+    sentences.append(_idle(report, kind))
     if kinds[1:] and kinds[1]["step_us"]:
         sentences.append(_in_short(kinds[1], limits[1]))
     return " ".join(sentences)
+
+
+def _idle(report: Report, kind: Row) -> str:
+    share = format_share(kind["idle_us"], kind["step_us"])
+    gpus = sum(row.get("devices") or 1 for row in table_rows(report, "run"))
+    return f"The {gpus:,} GPUs are {share} idle on average." if gpus > 1 else f"The GPU is {share} idle."
+
+
+def _of_the_run(share: float) -> str:
+    """Most of it is not rounded to all."""
+    return "over 99% of the run" if share >= 0.995 else f"{share:.0%} of the run"
 
 
 def _share_lost(report: Report) -> float:
@@ -87,9 +98,9 @@ def _hidden_limit(report: Report, kind: Row, limits: list[Row], what: str) -> st
     best_share = (_pair(limits) or best)["gain_us"] / kind["step_us"]
     rest = f"{_NAMES[best['target']]} twice as fast would save {_percent(kind, best)}"
     if path.get("unexplained", 0) / 2 > best_share:
-        return f"Something that the trace does not show takes {path['unexplained']:.0%} of the run; {rest}."
+        return f"Something that the trace does not show takes {_of_the_run(path['unexplained'])}; {rest}."
     if path.get("launch", 0) / 2 > best_share:
-        return f"The gaps between kernels limit {what}, with {path['launch']:.0%} of the run; {rest}."
+        return f"The gaps between kernels limit {what}, with {_of_the_run(path['launch'])}; {rest}."
     return None
 
 
