@@ -161,6 +161,17 @@ def test_debug_shows_the_traceback(extension, path, tl):
     assert (done.status, 'ext.py", line' in done.err) == (3, True)
 
 
+def test_a_command_goes_by_its_registered_name(install, tl):
+    install("names", """
+        def other(): print("by its function")
+        @hookimpl
+        def add_commands(app):
+            app.command("renamed")(other)
+            app.command("other")(lambda: print("by its name"))
+    """)  # fmt: skip
+    assert (tl("other").out, tl("renamed").out) == ("by its name\n", "by its function\n")
+
+
 def test_what_is_missing(path, tl, monkeypatch):
     assert tl("analyze", path, "--extension-file", "gone.py").is_refusal("gone.py", "no such file")
     monkeypatch.setattr("tracelens_core.hooks.discovery.entry_points", lambda group: [])
