@@ -13,6 +13,7 @@ from tracelens_core.analysis.analysis import Analysis
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.roles import Role
 from tracelens_core.simulation.simulation import Simulation
+from tracelens_core.toolkit.totals import sum_by_name
 from tracelens_core.tree.tree import Tree
 from tracelens_core.util.grouping import first_rows, group_numbers, per_name
 from tracelens_core.util.text import cut_at_word, module_class, short_kernel_name
@@ -202,8 +203,7 @@ def main_places(where: Iterable[object], weights: Iterable[float], otherwise: st
 def where_calls_are(analysis: Analysis, call_rows: np.ndarray) -> str:
     """The main places of some rows of `Analysis.calls`. Without any, their ops, each with its costliest shape."""
     calls = analysis.calls[["duration_ns", "group"]].iloc[call_rows]
-    calls = calls.assign(place=analysis.once(call_places)[call_rows])
-    by_place = calls.groupby("place", observed=True)["duration_ns"].sum()
+    by_place = sum_by_name(analysis.once(call_places)[call_rows], calls["duration_ns"])
     by_group = calls.groupby("group")["duration_ns"].sum().sort_values(ascending=False, kind="stable")
     labels: dict[str, str] = {}
     ops = [analysis.groups[group].op for group in by_group.index]

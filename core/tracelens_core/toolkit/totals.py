@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from tracelens_core.util.grouping import codes_of, first_rows, group_numbers, sum_by
 
@@ -33,3 +34,10 @@ def totals(frame: pd.DataFrame, keys: list[str], column: str, also_summed: Seque
         **{other: sum_by(group, frame[other], len(first)) for other in also_summed},
     }
     return pd.DataFrame(columns).sort_values(keys, ignore_index=True)
+
+
+def sum_by_name(names: pd.Categorical, values: ArrayLike) -> pd.Series:
+    """For each name that occurs, in the order of the categories. Rows without a name are left out."""
+    slots = names.codes.astype(np.intp) + 1
+    occurs = np.bincount(slots, minlength=len(names.categories) + 1)[1:] > 0
+    return pd.Series(sum_by(slots, values, len(occurs) + 1)[1:][occurs], names.categories[occurs])

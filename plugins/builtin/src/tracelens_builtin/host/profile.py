@@ -1,6 +1,6 @@
 """Which frames and ops the host was in during some intervals of time."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from tracelens_builtin.host.intervals import lengths_ns, split, total_ns
 from tracelens_core import Analysis, Interner, Kind
 from tracelens_core.toolkit.causes import LONG_INTERVAL_NS
-from tracelens_core.toolkit.grouping import per_name, rows_by_group, sum_by
+from tracelens_core.toolkit.grouping import group_numbers, per_name, rows_by_group, sum_by
 from tracelens_core.toolkit.intervals import overlap
 from tracelens_core.toolkit.places import (
     describe_place,
@@ -21,6 +21,7 @@ from tracelens_core.toolkit.places import (
     step_ranges,
     users_ranges,
 )
+from tracelens_core.toolkit.totals import sum_by_name, totals
 
 _KINDS = (Kind.ANNOTATION, Kind.FRAME, Kind.OP, Kind.RUNTIME)
 _NEARLY_ALL = 0.9
@@ -49,22 +50,28 @@ class HostProfile:
         """A row per `name` and `kind`, with its `own_ns` and its `total_ns`, which counts recursion once."""
         events = self._events
         own_ns = sum_by(self._slices["row"], _within(self._slices, intervals), len(events))
-        reach = events.groupby(["name", "lane"], observed=True)["end_ns"].cummax()
-        before = reach.groupby([events["name"], events["lane"]], observed=True).shift(fill_value=np.iinfo(np.int64).min)
-        outermost = events.assign(start_ns=np.minimum(np.maximum(events["start_ns"], before), events["end_ns"]))
-        frame = events[["name", "kind"]].assign(own_ns=own_ns, total_ns=_within(outermost, intervals))
-        totals = frame.groupby(["name", "kind"], observed=True).sum().reset_index().astype({"name": object})
-        return totals[totals["total_ns"] > 0].sort_values(["own_ns", "total_ns"], ascending=False, kind="stable")
+        frame = events[["name", "kind"]].assign(own_ns=own_ns, total_ns=_within(self._outermost, intervals))
+        times = totals(frame, ["name", "kind"], "own_ns", ["total_ns"]).rename(columns={"sum": "own_ns"})
+        times = times[["name", "kind", "own_ns", "total_ns"]].astype({"name": object})
+        return times[times["total_ns"] > 0].sort_values(["own_ns", "total_ns"], ascending=False, kind="stable")
+
+    @cached_property
+    def _outermost(self) -> pd.DataFrame:
+        """The events, each without the time that an earlier one of its name covers on its thread."""
+        events = self._events
+        alike = group_numbers(events["name"].cat.codes, events["lane"])
+        before = events["end_ns"].groupby(alike).cummax().groupby(alike).shift(fill_value=np.iinfo(np.int64).min)
+        return events.assign(start_ns=np.minimum(np.maximum(events["start_ns"], before), events["end_ns"]))
 
     def describe(self, intervals: pd.DataFrame) -> tuple[Hottest | None, str]:
         """The frame, op or call with the most time of its own; and the narrowest place that holds most of the time."""
         slices = self._slices.assign(ns=_within(self._slices, intervals))
         slices = slices[slices["ns"] > 0]
-        slices = slices.assign(name=self._events["name"].array[slices["row"].to_numpy()])
-        by_name = slices.groupby("name", observed=True)["ns"].sum()
+        names = pd.Categorical(self._events["name"])[slices["row"].to_numpy()]
+        by_name = sum_by_name(names, slices["ns"])
         hottest = Hottest(str(by_name.idxmax()), int(by_name.max())) if len(by_name) else None
 
-        in_events = _ns_by_place(self._analysis, slices, slices["name"].array)
+        in_events = _ns_by_place(self._analysis, slices, names)
         silent = self._outside_events(intervals)
         times = pd.concat([in_events, _ns_by_place(self._analysis, silent, _positions(self._analysis, silent))])
         times = times.groupby(level=0).sum()
@@ -111,8 +118,10 @@ class HostProfile:
 def _ns_by_place(analysis: Analysis, pieces: pd.DataFrame, otherwise: pd.Categorical) -> pd.Series:
     """Nothing that was looked at begins or ends within a piece. `otherwise` names those that have no place."""
     pieces = pieces.assign(otherwise=otherwise, place=places_at(analysis, pieces["lane"], _middles(pieces)))
-    times = pieces.groupby(["place", "otherwise"], observed=True)["ns"].sum()
-    return times.set_axis([place or other for place, other in times.index])
+    times = totals(pieces, ["place", "otherwise"], "ns")
+    return times["sum"].set_axis(
+        [place or other for place, other in zip(times["place"], times["otherwise"], strict=True)]
+    )
 
 
 def _positions(analysis: Analysis, pieces: pd.DataFrame) -> pd.Categorical:
