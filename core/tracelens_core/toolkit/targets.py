@@ -1,10 +1,12 @@
 """What good kernels reach, and what changes are assumed to give. No saving counts on 100% of a peak."""
 
 import tomllib
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from tracelens_core.schema.findings import Change
 from tracelens_core.schema.gpus import GpuSpec
 from tracelens_core.schema.models import Cost
 from tracelens_core.toolkit.roofline import peak_tflops
@@ -29,6 +31,10 @@ class Assumed(NamedTuple):
     expected: float
     least: float
     most: float
+
+    def changes(self, change_for: Callable[[float], Change]) -> list[Change]:
+        """The three changes. Equal shares get the same one, which the plan then simulates only once."""
+        return list(map(cache(change_for), self))
 
 
 def assumed(module: str, name: str) -> Assumed:

@@ -116,10 +116,12 @@ def _exposed(analysis: Analysis, name: str, label: str, calls: pd.DataFrame, tra
     )
 
 
-def _shortened(calls: pd.DataFrame, excess_ns: pd.Series, assumption: str) -> Iterator[Change]:
+def _shortened(calls: pd.DataFrame, excess_ns: pd.Series, assumption: str) -> list[Change]:
     """A finding's `change`, `least` and `most`."""
-    for share in assumed(__name__, assumption):
-        yield Change(events=calls["id"], durations_ns=calls["duration_ns"] - share * excess_ns)
+    shares = assumed(__name__, assumption)
+    return shares.changes(
+        lambda share: Change(events=calls["id"], durations_ns=calls["duration_ns"] - share * excess_ns)
+    )
 
 
 def _uneven(analysis: Analysis, label: str, calls: pd.DataFrame) -> Finding:

@@ -1,6 +1,7 @@
 """Experts run between two all-to-alls, and the second of those waits for the rank that was sent the most tokens."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -151,7 +152,7 @@ def add_job_findings(job: Job) -> Iterator[Finding]:
     worst = layers.nlargest(1, "gain_us").to_dict("records")[0]
     instance = spans.loc[[(spans["compute_ns"] - spans["mean_ns"]).idxmax()]].to_dict("records")[0]
     factors = spans["mean_ns"] / spans["compute_ns"]
-    change, least, most = (rescaled(spans, factors, share) for share in assumed(__name__, "even_work"))
+    change, least, most = assumed(__name__, "even_work").changes(partial(rescaled, spans, factors))
     excess = layers["gain_us"].sum() / layers["mean_us"].sum()
     yield Finding(
         kind="expert_imbalance",

@@ -1,6 +1,7 @@
 """What would shrink a pipeline's bubble: smaller microbatches, and even stages."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -152,7 +153,7 @@ def _imbalance(job: Job, pipeline: Pipeline) -> Iterator[Finding]:
     others = stage_of.index[stage_of != heavy].tolist()
     blocks = pipeline.blocks
     factors = blocks["rank"].map(stage_of.map(even_ns / by_stage.where(by_stage > 0))).astype(float)
-    change, least, most = (rescaled(blocks, factors, share) for share in assumed(__name__, "even_work"))
+    change, least, most = assumed(__name__, "even_work").changes(partial(rescaled, blocks, factors))
     longest = blocks[blocks["rank"] == rank].nlargest(1, "busy_ns").iloc[0]
     ends = {0: "the first", len(by_stage) - 1: "the last"}
     yield Finding(

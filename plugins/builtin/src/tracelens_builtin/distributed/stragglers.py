@@ -1,6 +1,7 @@
 """The rank that the others wait for. It is compared with the ranks that do the same work."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ def _slower_than_its_stage(job: Job, pipeline: Pipeline) -> Finding | None:
         return None
     blocks = pipeline.blocks[pipeline.blocks["rank"].isin(late)]
     factors = blocks["rank"].map(usual_ns / compute_ns)
-    change, least, most = (rescaled(blocks, factors, share) for share in assumed(__name__, "even_work"))
+    change, least, most = assumed(__name__, "even_work").changes(partial(rescaled, blocks, factors))
     cause = _cause(job, rank, peers, 0)
     longest = blocks[blocks["rank"] == rank].nlargest(1, "busy_ns").iloc[0]
     return Finding(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
         return
     rows = np.concatenate([one.rows for one in found])
     shares = assumed(__name__, "fused_attention_on_cpu" if analysis.on_host else "fused_attention")
-    change, least, most = (_change(analysis, found, share) for share in shares)
+    change, least, most = shares.changes(partial(_change, analysis, found))
     counted_in = list(compress(found, in_run(analysis, np.array([one.rows[0] for one in found]))))
     start_ns, end_ns = span_of(analysis, max(counted_in or found, key=lambda one: one.saving_ns).rows)
 

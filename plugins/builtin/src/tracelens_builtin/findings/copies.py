@@ -38,7 +38,9 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     is_recomputed = analysis.calls["pass"].iloc[library["row"]].to_numpy() == "recompute"
     if len(library := library[~per_name(library["shape"], lambda kernel: "nvfuser" in kernel) & ~is_recomputed]):
         shares = assumed(__name__, "channels_last")
-        change, least, most = (Change(events=library["id"], durations_ns=library["ns"] * (1 - one)) for one in shares)
+        change, least, most = shares.changes(
+            lambda share: Change(events=library["id"], durations_ns=library["ns"] * (1 - share))
+        )
         yield Finding(
             kind="layout_copies",
             title="Convolutions change layout on every call",

@@ -51,7 +51,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
         return
     shares = assumed(__name__, "fused_adam" if len(ops) >= _MIN_OPS_OF_ADAM else "fused_sgd")
     gone = rows[calls["step"].duplicated()]
-    change, least, most = (shorter_calls(analysis, rows, 1 - share, gone) for share in shares)
+    change, least, most = shares.changes(lambda share: shorter_calls(analysis, rows, 1 - share, gone))
     yield Finding(
         kind="fuse",
         title="The optimizer is not fused",

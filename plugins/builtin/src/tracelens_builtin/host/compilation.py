@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -136,7 +137,7 @@ def _graph_breaks(analysis: Analysis) -> Iterator[Finding]:
     for staying in (analysis.once(compiling), spans_of(analysis, tree.ids("aten::*", ordered=False))):
         between, _ = split(between, staying)
     regions = resumed["region"].nunique(dropna=False)
-    change, least, most = (shortened(between, share) for share in assumed(__name__, "graph_breaks"))
+    change, least, most = assumed(__name__, "graph_breaks").changes(partial(shortened, between))
     yield Finding(
         kind="graph_break",
         title="Graph breaks send compiled code back to Python",

@@ -1,5 +1,6 @@
 """Where some of the host's work is, how much there is of it, and which instance shows it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def describe(
     in_run = described[described["end_ns"] > analysis.run.begin_ns]
     start_ns, end_ns = (_run_of_launches if is_launching else _longest)(in_run if len(in_run) else described)
     change, least, most = (
-        [shortened(intervals, share) for share in shares] if shares else (shortened(intervals), None, None)
+        shares.changes(partial(shortened, intervals)) if shares else (shortened(intervals), None, None)
     )
     finding = Finding(
         kind=kind,
