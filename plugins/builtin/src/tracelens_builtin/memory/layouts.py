@@ -27,7 +27,7 @@ LAYOUTS = {
             "basis": "What the bytes count: `allocated`; on the CPU, `allocated while recording`; in a trace without "
             "totals, the `rise`; from another profiler, `blocks`; in a snapshot, `requested`; "
             "and without a history, `requested, at the dump`.",
-            "pct_of_card": "The peak, as a share of the card.",
+            "pct_of_card": "The peak, as a share of the card; in JAX, of XLA's pool.",
             "capacity_bytes": "The card's memory, or the allocator's limit where that is recorded.",
             "step": "The step in which the peak is first reached.",
             "pass": "Its pass. In a snapshot, both are inferred from the stacks.",
