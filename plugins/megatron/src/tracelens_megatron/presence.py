@@ -3,7 +3,6 @@
 import re
 
 from tracelens_core import Analysis
-from tracelens_core.toolkit.collectives import describe_collectives
 from tracelens_megatron.groups import descriptions_in_header, kind_of_group
 from tracelens_megatron.ranges import has_own_ranges
 
@@ -16,10 +15,8 @@ _OWN_OPS = re.compile(
 def is_megatron(analysis: Analysis) -> bool:
     """A middle pipeline stage on TE's layers may run none of Megatron's ops, but its process groups still tell."""
     tree = analysis.tree
-    work = analysis.work
     if tree.ids(_OWN_OPS, ordered=False).size or has_own_ranges(tree):
         return True
     if any(map(kind_of_group, descriptions_in_header(tree).values())):
         return True
-    collectives = describe_collectives(tree, work["id"][work["activity"] == "comm"])
-    return any(kind_of_group(each.description or "") for each in collectives)
+    return any(map(kind_of_group, set(analysis.on_device.collectives.get("description", [])) - {None}))
