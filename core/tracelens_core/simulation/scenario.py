@@ -146,9 +146,8 @@ class Scenario:
         slack = dependencies.slack.astype(float)
         for batch in batches(len(from_host)):
             slack[host_work.edges[batch].astype(np.intp)] += from_host[batch]
-        new_ns = self.new_durations(recorded)
-        if (is_changed := new_ns != recorded).any():
-            share_removed = (1 - new_ns / np.maximum(recorded, 1)) * is_changed
+        if (removed_ns := recorded - self.new_durations(recorded)).any():
+            share_removed = removed_ns / np.maximum(recorded, 1)
             slack[: len(recorded)] += host_work.gpu_ns * share_removed
             parts = dependencies.parts_of_events
             slack[parts] += (

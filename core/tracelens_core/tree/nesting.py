@@ -21,6 +21,8 @@ _NESTING_KINDS = np.array([Kind.ANNOTATION, Kind.OP, Kind.RUNTIME], np.int8)
 _USUAL_DEPTH = 24
 _DENSE = 8
 """Events that are at least one in so many ids are placed among the candidates by counting, not by searching."""
+_FEW = 64
+"""Among fewer candidates, searching is quicker all the same."""
 
 
 def enclosing(columns: Intervals, events: Ids, candidates: Ids) -> Ids:
@@ -85,9 +87,9 @@ class _Candidates:
 
 def _last_before(candidates: Ids, events: Ids) -> Ids:
     least, most = events.min(), events.max()
-    if most - least > _DENSE * len(events):
-        return np.searchsorted(candidates, events) - 1
     first, stop = np.searchsorted(candidates, [least, most])
+    if most - least > _DENSE * len(events) or stop - first < _FEW:
+        return np.asarray(np.searchsorted(candidates[first:stop], events) + (first - 1))
     counts = np.bincount(candidates[first:stop] - (least - 1), minlength=most - least + 1)
     counts[0] = first - 1
     return np.asarray(counts.cumsum()[events - least])

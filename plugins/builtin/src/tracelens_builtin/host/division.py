@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from tracelens_builtin.host.intervals import lengths_ns, parts_in, split
+from tracelens_builtin.host.intervals import lengths_ns, outside, parts_in, split
 from tracelens_builtin.host.recurrence import first_uses, split_one_offs
 from tracelens_builtin.host.workers import restarts
 from tracelens_core import Analysis, Kind, Role, Simulation
@@ -70,11 +70,11 @@ def _divide(analysis: Analysis, left: pd.DataFrame) -> dict[str, pd.DataFrame]:
     for cause, find in _CAUSES.items():
         left, by_cause[cause] = split(left, analysis.once(find))
     if analysis.on_host:
-        left, _ = split(left, _ops_and_collectives(analysis))
+        left = outside(left, _ops_and_collectives(analysis))
         by_cause |= {"host_stall": left[lengths_ns(left) > causes.LONG_INTERVAL_NS], "launch_bound": left.iloc[:0]}
         return {cause: own.assign(between=np.arange(len(own))) for cause, own in by_cause.items()}
 
-    left, _ = split(left, _calls_that_stay(analysis))
+    left = outside(left, _calls_that_stay(analysis))
     # Where the profiler lost kernels, what looks like one interval of host work was many launches, or a wait.
     lost = analysis.tree.column(analysis.tree.lost_launches(), "start_ns")
     has_lost = np.searchsorted(lost, left["end_ns"]) > np.searchsorted(lost, left["start_ns"])

@@ -16,11 +16,17 @@ def split(intervals: pd.DataFrame, spans: pd.DataFrame) -> tuple[pd.DataFrame, p
     """The parts of some intervals that lie outside the spans, and inside. The intervals are in order and apart."""
     if spans.empty or intervals.empty:
         return intervals, intervals.iloc[:0]
+    return outside(intervals, spans), parts_in(intervals, *union(spans["start_ns"], spans["end_ns"]))
+
+
+def outside(intervals: pd.DataFrame, spans: pd.DataFrame) -> pd.DataFrame:
+    if spans.empty or intervals.empty:
+        return intervals
     starts, ends = union(spans["start_ns"], spans["end_ns"])
     before = intervals["start_ns"].min()
     after = intervals["end_ns"].max()
     between = np.append(min(before, starts[0]), ends), np.append(starts, max(after, ends[-1]))
-    return parts_in(intervals, *between), parts_in(intervals, starts, ends)
+    return parts_in(intervals, *between)
 
 
 def parts_in(intervals: pd.DataFrame, zone_starts: Times, zone_ends: Times) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tracelens_builtin.host.intervals import lengths_ns, split, total_ns
+from tracelens_builtin.host.intervals import lengths_ns, outside, total_ns
 from tracelens_core import Analysis, Interner, Kind
 from tracelens_core.toolkit.causes import LONG_INTERVAL_NS
 from tracelens_core.toolkit.grouping import group_numbers, per_name, rows_by_group, sum_by
@@ -80,7 +80,7 @@ class HostProfile:
         return hottest, main_places(times.index, times)
 
     def _outside_events(self, intervals: pd.DataFrame) -> pd.DataFrame:
-        parts = [split(own, self._slices[self._slices["lane"] == lane])[0] for lane, own in intervals.groupby("lane")]
+        parts = [outside(own, self._slices[self._slices["lane"] == lane]) for lane, own in intervals.groupby("lane")]
         silent = pd.concat([intervals.iloc[:0], *parts])
         return silent.assign(ns=lengths_ns(silent))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core import Analysis, Kind, Role
-from tracelens_core.toolkit.grouping import per_name
+from tracelens_core.toolkit.grouping import per_name, rows_by_group
 from tracelens_core.toolkit.intervals import overlap
 from tracelens_core.toolkit.searching import Indices
 from tracelens_core.toolkit.waits import CLOCK_TOLERANCE_NS, NONE, Threads, Tracks, calls_in_order
@@ -95,10 +95,13 @@ def _slow_at_a_full_queue(work: pd.DataFrame, launches: pd.DataFrame) -> np.ndar
     if not is_deep.any():
         return np.zeros(0, np.intp)
     made_room = np.append(ends, np.iinfo(np.int64).max)[ended_before] <= launches["end_ns"]
-    duration, name = launches["duration_ns"], launches["name"].cat.codes
+    duration = launches["duration_ns"].to_numpy()
     # Nearly all launches may be blocked, so those at a shallow queue show best what is quick.
-    of_all, of_shallow = (own.groupby(name).transform("quantile", 0.1) for own in (duration, duration.mask(is_deep)))
-    is_blocked = is_deep & made_room & (duration > _SLOW_LAUNCH_FACTOR * np.fmin(of_all, of_shallow))
+    quick_ns = np.empty(len(launches))
+    for rows in rows_by_group(launches["name"].cat.codes):
+        shallow = rows[~is_deep[rows]]
+        quick_ns[rows] = min(np.quantile(duration[own], 0.1) for own in (rows, shallow) if own.size)
+    is_blocked = is_deep & made_room & (duration > _SLOW_LAUNCH_FACTOR * quick_ns)
     # A host that is merely far ahead has a slow launch now and then. One that is held there has hardly any other time.
     is_held = is_blocked.sum() >= _MIN_FULL_QUEUE and 2 * duration[is_blocked].sum() > duration[is_deep].sum()
     return np.asarray(launches["id"][is_blocked & (is_held | (pending >= _DEEP_QUEUE))])
