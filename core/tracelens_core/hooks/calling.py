@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import pluggy
@@ -15,6 +16,12 @@ from tracelens_core.util.errors import PluginError
 
 Check = Callable[[str, Any, Mapping[str, Any]], Any]
 """Takes a hook, one plugin's answer and the call's arguments. Returns the answer as the caller wants it, or raises."""
+
+
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        """Most of a plugin's names are Python's own, and pluggy is slow to inspect each."""
+        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
 
 
 class Hooks:
@@ -44,7 +51,7 @@ class Hooks:
             self._arguments = outer_arguments
 
     def _manager(self, plugins: list[Plugin]) -> pluggy.PluginManager:
-        manager = pluggy.PluginManager(PROJECT)
+        manager = _Manager(PROJECT)
         manager.add_hookspecs(hookspecs)
         for plugin in plugins:
             with blamed_on(plugin.name, "to load"):
@@ -118,8 +125,8 @@ def _register(manager: pluggy.PluginManager, plugin: Plugin) -> None:
             raise PluginError(f"plugin {name}: there is no hook {caller.name}; {hint}")
     implemented = {caller.name for caller in callers}
     plugin.hooks = [hook for hook in HOOKS if hook in implemented]
-    for hook in HOOKS:
-        if hook not in implemented and inspect.isroutine(getattr(implementation, hook, None)):
+    for hook in filter(partial(hasattr, implementation), HOOKS):
+        if hook not in implemented and inspect.isroutine(getattr(implementation, hook)):
             raise PluginError(f"plugin {name}: {hook} is not marked with @tracelens_core.hookimpl")
     if not plugin.hooks:
         raise PluginError(f"plugin {name} implements no hook; mark its functions with @tracelens_core.hookimpl")

@@ -29,6 +29,10 @@ def read_trace(source: Source) -> Store:
     """It is asked last, so it also names the files that nobody can read."""
     # Imported here, since worker processes import this package and need only `part`.
     from tracelens_builtin.kineto.metadata import with_identity
-    from tracelens_builtin.kineto.reader import read_store
 
-    return with_identity(source.cached("kineto", lambda: read_store(source)), source.path.name)
+    def read() -> Store:
+        from tracelens_builtin.kineto.reader import read_store  # a cached trace does without it
+
+        return read_store(source)
+
+    return with_identity(source.cached("kineto", read), source.path.name)
