@@ -9,7 +9,7 @@ from tracelens_core.schema.collectives import TRANSFERS, Collective
 from tracelens_core.schema.kinds import Kind
 from tracelens_core.schema.roles import Role
 from tracelens_core.tree.tree import Tree
-from tracelens_core.util.grouping import per_name
+from tracelens_core.util.grouping import distinct, per_name
 from tracelens_core.util.intervals import Times, exposed_communication, union
 
 _WHOLE_NUMBERS = ["group_size", "sequence", "bytes", "source", "destination", "group_rank"]
@@ -39,7 +39,7 @@ def _gpu_events(analysis: Analysis) -> pd.DataFrame:
     events = work.loc[work["activity"] == "comm", ["id", "name", "lane", "step", "start_ns", "duration_ns"]]
     # Since PyTorch 2.8 a synchronous collective runs on the current stream, whichever its group.
     is_shared = events["lane"].isin(
-        np.unique(work["lane"][(work["activity"] == "compute") & (work["kind"] == Kind.KERNEL)])
+        distinct(work["lane"][(work["activity"] == "compute") & (work["kind"] == Kind.KERNEL)])
     )
     is_communicator = per_name(events["name"], analysis.tree.roles[Role.COMMUNICATOR_KERNEL])
     return events.assign(

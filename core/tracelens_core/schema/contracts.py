@@ -61,7 +61,7 @@ def checked_table(table: Table) -> Table:
         raise ValueError(f"table {table.name} merges per_count, and so needs the column count")
     if table.frame.empty:
         return table
-    if table.frame.columns[table.frame.columns.duplicated()].isin(layout.columns).any():
+    if any(name in layout.columns for name in table.frame.columns[table.frame.columns.duplicated()]):
         raise ValueError(f"table {table.name} has two columns of one name")
     columns = {name: table.frame[name] for name in layout.columns}
     mended = {name: plain for name, own in columns.items() if (plain := _checked(table, name, own)) is not own}

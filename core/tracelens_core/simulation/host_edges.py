@@ -7,7 +7,7 @@ from tracelens_core.simulation.edges import Edges, Indices
 from tracelens_core.simulation.nodes import Nodes
 from tracelens_core.simulation.tracks import NONE
 from tracelens_core.simulation.waits import CLOCK_TOLERANCE_NS
-from tracelens_core.util.grouping import per_name
+from tracelens_core.util.grouping import distinct, per_name
 
 
 def host_work(nodes: Nodes) -> Edges:
@@ -39,7 +39,7 @@ def blocking_calls(nodes: Nodes) -> Edges:
 
     parts = [edges(awaited, np.ones(len(calls), bool))]
     ends = np.append(nodes.tracks.ends, 0)
-    has_one_device = len(np.unique(nodes.work["device"].cat.codes)) == 1
+    has_one_device = len(distinct(nodes.work["device"].cat.codes)) == 1
     for track in nodes.tracks.busiest:
         last = nodes.tracks.last_launched(track, begun)
         # With several devices, one that is still busy afterwards was not meant.

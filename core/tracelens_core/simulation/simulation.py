@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from tracelens_core.analysis.analysis import Analysis
@@ -12,6 +11,7 @@ from tracelens_core.simulation.path import critical_path
 from tracelens_core.simulation.profiler_cost import with_profiler_cost
 from tracelens_core.simulation.replay import Replay
 from tracelens_core.simulation.scenario import Scenario
+from tracelens_core.util.grouping import distinct
 
 
 class Simulation:
@@ -19,7 +19,7 @@ class Simulation:
 
     def __init__(self, analysis: Analysis) -> None:
         built = build(analysis)
-        self.dependencies = with_profiler_cost(built.dependencies, analysis, np.unique(built.host_lanes))
+        self.dependencies = with_profiler_cost(built.dependencies, analysis, distinct(built.host_lanes))
         self.path = critical_path(built, analysis.on_device.work)
         """The critical path, a row per piece in time order: `start_ns end_ns ns part row lane`. `ns` sums to the run.
 

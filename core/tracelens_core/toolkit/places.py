@@ -15,7 +15,7 @@ from tracelens_core.schema.roles import Role
 from tracelens_core.simulation.simulation import Simulation
 from tracelens_core.toolkit.totals import sum_by_name
 from tracelens_core.tree.tree import Tree
-from tracelens_core.util.grouping import first_rows, group_numbers, per_name
+from tracelens_core.util.grouping import distinct, first_rows, group_numbers, per_name
 from tracelens_core.util.text import cut_at_word, module_class, short_kernel_name
 
 NO_PLACE = "no place recorded"
@@ -93,17 +93,16 @@ def _asking_thread(analysis: Analysis) -> int:
 
 def launching_threads(analysis: Analysis) -> np.ndarray:
     """The lanes of the host's chain. Ask through `analysis.once`."""
-    return np.unique(analysis.once(Simulation).host_work["lane"])
+    return distinct(analysis.once(Simulation).host_work["lane"])
 
 
 def _around(analysis: Analysis, host_ids: ArrayLike, among: np.ndarray) -> np.ndarray:
     tree = analysis.tree
     ids = np.asarray(host_ids, np.intp)
-    found = tree.enclosing(ids, among)
     if not among.size:
-        return found
+        return np.full(len(ids), -1)
     node = tree.nearest(ids, tree.ids(Role.BACKWARD_WRAPPER, ordered=False))
-    forward = tree.enclosing(tree.forward_ids(node), among)
+    found, forward = np.split(tree.enclosing(np.append(ids, tree.forward_ids(node)), among), 2)
     return np.where((node > found) & (forward >= 0), forward, found)
 
 

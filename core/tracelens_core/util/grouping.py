@@ -68,6 +68,11 @@ def first_rows(numbers: Numbers) -> Numbers:
     return np.flatnonzero(np.append(highest[:1] >= 0, highest[1:] != highest[:-1]))
 
 
+def distinct(integers: ArrayLike) -> NDArray[Any]:
+    """`np.unique`, but several times as fast where the values repeat."""
+    return np.sort(pd.unique(np.asarray(integers)))
+
+
 def codes_of(column: pd.Series) -> NDArray[Any]:
     """A column of integers as it is, and a categorical one as integers."""
     return np.asarray(column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column)

@@ -58,3 +58,9 @@ def test_an_overlap_equals_a_count_of_nanoseconds(dice, others, asked, arranged)
         is_covered[start:end] = True
     found = intervals.overlap(*(2**60 + times for times in (starts, ends, other_starts, other_ends)))
     assert found.tolist() == [is_covered[start:end].sum() for start, end in zip(starts, ends, strict=True)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_distinct_values_come_in_order(seed):
+    values = np.random.default_rng(seed).integers(-5, 20, 7 * seed, np.int8)
+    assert grouping.distinct(values).tolist() == sorted(set(values.tolist()))

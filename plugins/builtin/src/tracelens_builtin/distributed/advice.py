@@ -10,7 +10,7 @@ from tracelens_builtin.distributed.collectives import bus_factors
 from tracelens_builtin.distributed.experts import expert_work
 from tracelens_core import Analysis, Change, Finding
 from tracelens_core.toolkit.collectives import TRANSFERS, UNKNOWN
-from tracelens_core.toolkit.grouping import sum_by
+from tracelens_core.toolkit.grouping import distinct, sum_by
 from tracelens_core.toolkit.intervals import exposed
 from tracelens_core.toolkit.places import where_calls_are
 from tracelens_core.toolkit.targets import assumed
@@ -55,7 +55,7 @@ def add_findings(analysis: Analysis) -> Iterator[Finding]:
     )
     in_run = analysis.run.within(work["start_ns"], work["end_ns"]) > 0
     trains = bool((analysis.work["pass"] == "backward").any())
-    compute_streams = np.unique(analysis.work["lane"][analysis.work["activity"] == "compute"])
+    compute_streams = distinct(analysis.work["lane"][analysis.work["activity"] == "compute"])
     calls = calls[in_run & ~calls["is_start_up"]]
     if pipeline := analysis.once(stages.of_trace):  # after its last microbatch, a stage only waits for the others
         calls = calls[calls["name"].isin(TRANSFERS) | ~calls.index.isin(pipeline.waits.index)]

@@ -13,7 +13,7 @@ from tracelens_builtin.tables.between_steps import BetweenSteps
 from tracelens_builtin.tables.common import input_dims
 from tracelens_builtin.tables.splits import step_splits
 from tracelens_core import Analysis, Layout, Table
-from tracelens_core.toolkit.grouping import first_rows, group_numbers, rows_by_group, sum_by
+from tracelens_core.toolkit.grouping import distinct, first_rows, group_numbers, rows_by_group, sum_by
 from tracelens_core.toolkit.ranges import gpu_ns_by_range
 
 LAYOUT = Layout(
@@ -44,7 +44,7 @@ class _Level(NamedTuple):
 
 
 def table(analysis: Analysis) -> Table:
-    working_steps = [step for step in np.unique(analysis.calls["step"]).tolist() if step >= 0]
+    working_steps = [step for step in distinct(analysis.calls["step"]).tolist() if step >= 0]
     if not working_steps:
         return Table("per_step", LAYOUT, pd.DataFrame())
     labels = pd.Categorical([step.label for step in analysis.steps])

@@ -1,10 +1,10 @@
 """The run, which every share and saving is of."""
 
-import numpy as np
 import pandas as pd
 
 from tracelens_builtin.tables.splits import device_splits
 from tracelens_core import Analysis, Layout, Table
+from tracelens_core.toolkit.grouping import distinct
 
 LAYOUT = Layout(
     title="The run",
@@ -29,7 +29,7 @@ LAYOUT = Layout(
 def table(analysis: Analysis) -> Table:
     run = analysis.run
     splits = analysis.once(device_splits).values()
-    steps = int((np.unique(analysis.work["step"]) >= 0).sum())
+    steps = int((distinct(analysis.work["step"]) >= 0).sum())
     devices = len(splits)
     busy_ns = sum(own.of_run.busy for own in splits)
     unprofiled_ns = analysis.tree.recording.unprofiled_step_ns

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_core import Analysis, Run
+from tracelens_core.toolkit.grouping import distinct
 from tracelens_core.toolkit.intervals import Split, split_within
 
 
@@ -19,7 +20,7 @@ class DeviceSplits(NamedTuple):
 def device_splits(analysis: Analysis) -> dict[Hashable, DeviceSplits]:
     """For the devices that worked. Ask through `analysis.once`."""
     work = analysis.on_device.work[["device", "activity", "start_ns", "end_ns"]]
-    devices = work["device"].cat.categories[np.unique(work["device"].cat.codes)]
+    devices = work["device"].cat.categories[distinct(work["device"].cat.codes)]
     return {
         device: _of_device(work[work["device"] == device] if len(devices) > 1 else work, analysis.run)
         for device in devices

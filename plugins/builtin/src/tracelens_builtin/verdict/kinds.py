@@ -7,6 +7,7 @@ import pandas as pd
 
 from tracelens_builtin.verdict.counterfactuals import Counterfactuals
 from tracelens_core import Analysis, Job, Layout, Run, Table
+from tracelens_core.toolkit.grouping import distinct
 from tracelens_core.toolkit.headline import kind_of_step
 from tracelens_core.toolkit.intervals import overlap
 from tracelens_core.toolkit.roofline import bounds
@@ -47,7 +48,7 @@ def steps_of_trace(analysis: Analysis) -> pd.DataFrame:
     It has `rank kind is_step start_ns end_ns busy_ns pct_compute_bound pct_memory_bound`.
     """
     run = analysis.run
-    used = [index for index in np.unique(analysis.work["step"]).tolist() if index >= 0]
+    used = [index for index in distinct(analysis.work["step"]).tolist() if index >= 0]
     steps = pd.DataFrame(
         {
             "kind": [kind_of_step(analysis.steps[index].label) for index in used] or [""],
