@@ -7,8 +7,8 @@ import pytest
 from support import EXAMPLE, FIXTURES, mm, small_run
 
 import tracelens_core
+from tracelens_builtin.exports import workbook as sheets
 from tracelens_builtin.html import page
-from tracelens_builtin.spreadsheets import workbook as sheets
 from tracelens_core.testing import TraceBuilder
 from tracelens_core.toolkit.colours import colour_of
 

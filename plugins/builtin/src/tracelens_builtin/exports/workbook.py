@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 from xlsxwriter import Workbook
 from xlsxwriter.exceptions import FileCreateError
 
-from tracelens_builtin.spreadsheets.summary_sheet import Line, summary_lines
+from tracelens_builtin.exports.summary_sheet import Line, summary_lines
 from tracelens_core import Report
 from tracelens_core.toolkit.cells import as_text, is_number, printable, rows_of
 from tracelens_core.toolkit.colours import colour_of, ink_on

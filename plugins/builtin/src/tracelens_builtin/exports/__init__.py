@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracelens_builtin.spreadsheets.csv_files import write_csv_files
+from tracelens_builtin.exports.csv_files import write_csv_files
 from tracelens_core import Output, Results, hookimpl, to_json
 from tracelens_core.toolkit.files import begins_with
 
@@ -18,13 +18,13 @@ def add_outputs() -> Iterator[Output]:
 
 
 def _workbook(results: Results, path: Path) -> None:
-    from tracelens_builtin.spreadsheets.workbook import write_workbook  # slow to import
+    from tracelens_builtin.exports.workbook import write_workbook  # slow to import
 
     write_workbook(results.report, path)
 
 
 def _is_our_workbook(path: Path) -> bool:
-    from tracelens_builtin.spreadsheets.workbook import is_ours
+    from tracelens_builtin.exports.workbook import is_ours
 
     return is_ours(path)
 
