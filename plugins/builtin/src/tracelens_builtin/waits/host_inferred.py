@@ -117,28 +117,43 @@ class _Host:
 
     def _pauses(self, index: Indices) -> pd.DataFrame:
         """Those that begin at some of the moments. One that is in no call has the id of the launch that follows it."""
-        before, after = self._edges[index], self._edges[index + 1]
-        starts, ends = self.moments[index], self.moments[index + 1]
-        event = self._ids[after % len(self._ids)]
-        is_call = (self._tree.column(event, "kind") == Kind.RUNTIME) & (self._tree.column(event, "start_ns") == starts)
-        is_call &= after >= len(self._ids)
+        is_stated = self._is_in_call(index) & np.isin(self._next_events(index), self._stated_ids, kind="table")
+        index = index[~is_stated]
+        is_call = self._is_in_call(index)
+        site = self._sites(index, is_call)
+        event = self._next_events(index)
+        ends = self.moments[index + 1]
         launches = self._launches["id"].to_numpy()
         following = launches[np.searchsorted(self._launches["start_ns"], ends).clip(max=len(launches) - 1)]
-        last_kernel = self._work["name"].cat.codes.to_numpy()[np.searchsorted(self._work["launch_ns"], starts) - 1]
+        is_launch = np.isin(event, launches, kind="table")
         pauses = {
             "index": index,
             "id": np.where(is_call, event, following),
             "lane": self._tree.column(event, "lane"),
-            "start_ns": starts,
+            "start_ns": self.moments[index],
             "end_ns": ends,
-            "reason": pd.Categorical(["spin", "call", "launch"])[
-                is_call * (1 + np.isin(event, launches, kind="table"))
-            ],
-            "site": group_numbers(
-                self._codes(after), *(np.where(is_call, NONE, key) for key in (self._codes(before), last_kernel))
-            ),
+            "reason": pd.Categorical(["spin", "call", "launch"])[is_call * (1 + is_launch)],
+            "site": site,
         }
-        return pd.DataFrame(pauses).iloc[np.flatnonzero(~(is_call & np.isin(event, self._stated_ids, kind="table")))]
+        return pd.DataFrame(pauses, copy=False)
+
+    def _next_events(self, index: Indices) -> Indices:
+        """The event whose start or end closes each pause."""
+        return np.asarray(self._ids[self._edges[index + 1] % len(self._ids)])
+
+    def _is_in_call(self, index: Indices) -> np.ndarray:
+        """Whether each pause is a runtime call, from its start to its end."""
+        event = self._next_events(index)
+        is_end = self._edges[index + 1] >= len(self._ids)
+        is_whole = self._tree.column(event, "start_ns") == self.moments[index]
+        return np.asarray(is_end & is_whole & (self._tree.column(event, "kind") == Kind.RUNTIME))
+
+    def _sites(self, index: Indices, is_call: np.ndarray) -> Indices:
+        """A call's site is its name. A silent pause's is the names around it, and the kernel that was launched last."""
+        last_launched = np.searchsorted(self._work["launch_ns"], self.moments[index]) - 1
+        last_kernel = self._work["name"].cat.codes.to_numpy()[last_launched]
+        before, after = self._codes(self._edges[index]), self._codes(self._edges[index + 1])
+        return group_numbers(after, np.where(is_call, NONE, before), np.where(is_call, NONE, last_kernel))
 
 
 def _polls(analysis: Analysis, host: _Host) -> pd.DataFrame:
