@@ -117,11 +117,11 @@ class _Host:
 
     def _pauses(self, index: Indices) -> pd.DataFrame:
         """Those that begin at some of the moments. One that is in no call has the id of the launch that follows it."""
-        is_stated = self._is_in_call(index) & np.isin(self._next_events(index), self._stated_ids, kind="table")
-        index = index[~is_stated]
-        is_call = self._is_in_call(index)
+        event = self._ids[self._edges[index + 1] % len(self._ids)]
+        is_call = self._is_whole_call(index, event)
+        is_kept = ~(is_call & np.isin(event, self._stated_ids, kind="table"))
+        index, event, is_call = index[is_kept], event[is_kept], is_call[is_kept]
         site = self._sites(index, is_call)
-        event = self._next_events(index)
         ends = self.moments[index + 1]
         launches = self._launches["id"].to_numpy()
         following = launches[np.searchsorted(self._launches["start_ns"], ends).clip(max=len(launches) - 1)]
@@ -137,13 +137,8 @@ class _Host:
         }
         return pd.DataFrame(pauses, copy=False)
 
-    def _next_events(self, index: Indices) -> Indices:
-        """The event whose start or end closes each pause."""
-        return np.asarray(self._ids[self._edges[index + 1] % len(self._ids)])
-
-    def _is_in_call(self, index: Indices) -> np.ndarray:
-        """Whether each pause is a runtime call, from its start to its end."""
-        event = self._next_events(index)
+    def _is_whole_call(self, index: Indices, event: Indices) -> np.ndarray:
+        """Whether the event that closes each pause is a runtime call, and the pause is all of it."""
         is_end = self._edges[index + 1] >= len(self._ids)
         is_whole = self._tree.column(event, "start_ns") == self.moments[index]
         return np.asarray(is_end & is_whole & (self._tree.column(event, "kind") == Kind.RUNTIME))
