@@ -172,3 +172,12 @@ def words(run):
     """A screen as one line."""
     assert run.status == 0, run.err
     return " ".join(run.out.split())
+
+
+def riddled(request, segments=((0, 20 * MIB),)):
+    """Of 20 MiB, the blocks at 0, 7 and 12 are in use, which leaves gaps of 3, 4 and 2 MiB."""
+    snapshot = Snapshot(segments)
+    for address, size in ((0, 4 * MIB), (7 * MIB, 1 * MIB), (12 * MIB, 6 * MIB - 100)):
+        snapshot.allocate(size, address=address)
+    snapshot.refuse(request, OPTIMIZER, device_free=12345)
+    return snapshot

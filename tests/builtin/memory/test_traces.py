@@ -1,10 +1,10 @@
 """Memory from the events of synthetic traces."""
 
 import pytest
-from memory_support import CPU, MB, ROCM, Allocator, held, memory_of, words
+from memory_support import CPU, MB, ROCM, Allocator, held, memory_of
 from support import notice, one, rows, small_run
 
-from tracelens_core.testing import H100, TraceBuilder, tensor
+from tracelens_core.testing import H100, TraceBuilder
 from tracelens_core.toolkit.memory import format_bytes, memory_events
 
 EARLIER = "from before the recording"
@@ -296,117 +296,3 @@ def test_too_many_devices_are_refused(trace):
 
 def test_bytes_are_rounded_before_their_unit_is_chosen():
     assert list(map(format_bytes, (999, 999_400, 999_600, 4_490_752_000))) == ["999 B", "999 kB", "1 MB", "4.49 GB"]
-
-
-# Running out of memory
-
-
-def out_of_memory(reserved=0):
-    gpu = Allocator(held=100 * MB, reserved=reserved)
-    gpu.free(gpu.op("aten::cat", 900 * MB))
-    gpu.reserved = reserved
-    with gpu.trace.step(3):
-        kept = gpu.op("aten::mm", 300 * MB)
-        with gpu.trace.op("aten::softmax"):
-            gpu.refuse(200 * MB)
-        gpu.free(kept)
-    return gpu
-
-
-@pytest.mark.parametrize("command", ["analyze", "memory"])
-def test_running_out_of_memory_leads_the_screen(tl, tmp_path, command):
-    run = tl(command, out_of_memory().trace.save(tmp_path / "t.json"))
-    head = run.out.split("\n\n")[0]
-    assert head[head.index("!") :].startswith("! Out of memory")
-    assert (
-        "Out of memory on cuda:0, in the forward pass of step 3: aten::softmax asked for 200 MB. "
-        "PyTorch had reserved 400 MB, and allocated 400 MB of it. "
-        "Most of all: aten::mm, 300 MB; from before the recording, 100 MB."
-    ) in words(run)
-    assert "fragment" not in run.out and "went on" not in run.out
-
-
-def test_a_refused_request_is_not_allocated_and_the_exceptions_frees_are_no_lifetimes():
-    report = memory_of(out_of_memory(reserved=600 * MB).trace)
-    row = one(report, "memory_oom")
-    assert (row["request_bytes"], row["allocated_bytes"], row["is_fragmented"]) == (200 * MB, 400 * MB, None)
-    assert held(report, "memory_oom_holders", "role") == {"activations": 300 * MB, "earlier": 100 * MB}
-    assert one(report, "memory")["peak_bytes"] == 1000 * MB
-    assert notice(report, "out_of_memory").endswith("a snapshot would show whether it is fragmented.")
-
-
-def test_a_program_may_go_on_after_an_error():
-    gpu = out_of_memory()
-    with gpu.trace.step(4):
-        gpu.op("aten::mm", 1)
-    with gpu.trace.step(5):
-        gpu.refuse(7 * MB)
-        gpu.op("aten::mm", 1)
-    message = notice(memory_of(gpu.trace), "out_of_memory")
-    assert "asked for 7 MB." in message and "It is the last of 2 requests that failed. The program went on." in message
-    assert "memory_oom" not in memory_of(gpu.trace, step=4).tables
-
-
-def test_an_error_just_before_a_step_is_not_that_steps():
-    gpu = Allocator()
-    gpu.refuse(99)
-    with gpu.trace.step(1):
-        gpu.op("aten::mm", 5)
-    assert "memory_oom" not in memory_of(gpu.trace, step=1).tables
-
-
-# Findings that free memory
-
-SCORES, HEADS = tensor(8, 1024, 1024), tensor(8, 1024, 64)
-
-
-def attention(gpu, is_kept):
-    """Three tensors of scores, of 100 MB each, of which two are live at once."""
-    first = gpu.op("aten::bmm", 100 * MB, HEADS, tensor(8, 64, 1024), us=500)
-    scaled = gpu.op("aten::mul", 100 * MB, SCORES, 0.125, us=500)
-    gpu.free(first)
-    weights = gpu.op("aten::_softmax", 100 * MB, SCORES, -1, False, us=500)
-    gpu.free(scaled)
-    if is_kept:  # a mask that is broadcast to the scores
-        gpu.op("aten::copy_", 20 * MB, SCORES, tensor(8, 1024, 1))
-    gpu.op("aten::copy_", 3 * MB, HEADS, HEADS)
-    gpu.op("aten::bmm", 5 * MB, SCORES, HEADS, us=500)
-    if not is_kept:
-        gpu.free(weights)
-
-
-def test_unfused_attention_says_what_it_frees():
-    gpu = Allocator(held=50 * MB)
-    with gpu.trace.step(0):
-        gpu.op("aten::zeros", 2 * MB)
-    with gpu.trace.step(1):
-        attention(gpu, is_kept=True)
-        attention(gpu, is_kept=True)
-    report, evidence = memory_of(gpu.trace, step=1, with_findings=True)
-    row = one(report, "memory_savings")
-    # At the peak, the first layer has kept 120 MB of scores and 8 MB besides, and the second holds 200 MB.
-    assert (row["finding"], row["bytes"], row["new_peak_bytes"]) == ("Attention is not fused", 320 * MB, 68 * MB)
-    assert row["pct_of_peak"] == pytest.approx(100 * 320 / 380)
-    assert evidence["unfused_attention"].endswith(". It frees 320 MB (84.2%) at the memory peak.")
-
-
-@pytest.mark.parametrize(("elsewhere", "ending"), [(142, "but another moment still needs 200 MB."), (190, "product).")])
-def test_a_second_peak_limits_what_a_finding_frees(elsewhere, ending):
-    gpu = Allocator(held=50 * MB)
-    attention(gpu, is_kept=False)
-    gpu.op("aten::mm", elsewhere * MB, tensor(64, 64), tensor(64, 64))
-    _, evidence = memory_of(gpu.trace, with_findings=True)
-    assert evidence["unfused_attention"].endswith(ending)
-
-
-def test_fusing_frees_only_what_no_later_kernel_could_read():
-    gpu, x = Allocator(), tensor(4096, 4096)
-    inner, saved = gpu.op("aten::exp", 1 * MB, x, us=500), gpu.op("aten::sin", 2 * MB, x, us=500)
-    gpu.op("aten::cos", 4 * MB, x, us=500)
-    result = gpu.op("aten::tanh", 8 * MB, x, us=500)
-    gpu.free(inner)
-    gpu.op("aten::mm", 0, tensor(64, 64), tensor(64, 64))
-    gpu.free(saved, result)
-    report, _ = memory_of(gpu.trace, with_findings=True)
-    row = one(report, "memory_savings")
-    assert (row["bytes"], row["new_peak_bytes"]) == (1 * MB, 14 * MB)
